@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: build demo test lint clean
+
+build: .venv/installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+demo: build
+	$(BIN)/charmlike run +p$$(nproc) ++view apps/jacobi.py
+
+test: build
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $$(git ls-files '*.pyx' '*.pxd')
+	$(BIN)/mypy
+
+clean:
+	rm -rf .venv build *.egg-info
+	find runtime lb viz charmlike -name '*.so' -delete
+
+# The first build is in place too, so that `build` finds nothing left to compile.
+.venv/installed: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1" "numpy>=2"
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[test,lint]"
+	touch $@

@@ -1,0 +1,1 @@
+"""A message-driven parallel runtime for Python in the style of Charm++."""

@@ -1,0 +1,1 @@
+"""Load balancing strategies: pure functions from measured loads to a placement."""

@@ -1,0 +1,1 @@
+"""Profiles: their format, reduction, storage and viewers."""
