@@ -1,0 +1,51 @@
+"""The `charmlike` command. Each subcommand imports only what it needs."""
+
+import sys
+
+USAGE = """\
+usage: charmlike COMMAND [ARGUMENTS]
+
+  run      start a job: charmlike run +p4 app.py ARGS
+  ps       list my running jobs
+  view     watch a job or a recording in the browser
+  top      watch a job or a recording in the terminal
+  report   summarize a recording
+
+`charmlike COMMAND --help` describes each one."""
+VIEWER_COMMANDS = ("ps", "view", "top", "report")
+
+
+def main() -> int:
+    # Python puts the working directory first for `-m`, where a user's queue.py would replace the standard one.
+    if not sys.flags.safe_path:
+        del sys.path[0]
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command == "run":
+        from charmlike.launch import launcher
+
+        return launcher.main(arguments)
+    if command in VIEWER_COMMANDS:
+        from charmlike.viz import commands
+
+        return commands.main(command, arguments)
+    if command in ("-h", "--help", "help"):
+        print(USAGE)
+        return 0
+    if command == "--version":
+        from importlib.metadata import version
+
+        print("charmlike", version("charmlike"))
+        return 0
+    print(f"charmlike: unknown command {command!r}; {_advice(command, arguments)}", file=sys.stderr)
+    return 2
+
+
+def _advice(command: str, arguments: list[str]) -> str:
+    import shlex
+
+    from charmlike.launch.options import nearest
+
+    if command.startswith(("+", "-n", "-m")) or command.endswith(".py"):
+        return f"did you mean `charmlike run {shlex.join([command, *arguments])}`?"
+    guess = nearest(command, ["run", *VIEWER_COMMANDS])
+    return f"did you mean `charmlike {guess}`?" if guess else "`charmlike --help` lists the commands"

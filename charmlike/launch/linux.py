@@ -1,0 +1,107 @@
+"""What the launcher needs from Linux beyond POSIX."""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def adopt_orphans() -> None:
+    """Make this process the parent of any descendant whose own parent ends, so that none can slip away."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def signal_when_orphaned(parent: int, number: int) -> None:
+    _prctl(_SET_PARENT_DEATH_SIGNAL, number)
+    if os.getppid() != parent:  # the kernel sends nothing for a parent that has already gone
+        os.kill(os.getpid(), number)
+
+
+def anonymous_file(purpose: str) -> int:
+    return os.memfd_create(f"charmlike-{purpose}")
+
+
+def abstract_address(name: str) -> str:
+    return f"\0charmlike/{name}"
+
+
+def trusted_peer(connection: socket.socket) -> int | None:
+    """The process at the other end, if it belongs to this user. Anyone may bind or reach an abstract address."""
+    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return int(pid) if uid == os.geteuid() else None
+
+
+def descendants(ancestor: int) -> list[int]:
+    """The living processes below `ancestor`."""
+    children: dict[int, list[int]] = {}
+    dead = set()
+    for pid, status in _of_every_process("stat"):
+        state, parent = status.rpartition(b")")[2].split()[:2]
+        children.setdefault(int(parent), []).append(pid)
+        if state == b"Z":
+            dead.add(pid)
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return [pid for pid in found if pid not in dead]
+
+
+def started_with(variable: str, value: str) -> list[int]:
+    """The processes that were started with this in their environment."""
+    entry = os.fsencode(f"{variable}={value}")
+    return [pid for pid, environment in _of_every_process("environ") if entry in environment.split(b"\0")]
+
+
+def _of_every_process(name: str) -> Iterator[tuple[int, bytes]]:
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        if content := _read(f"/proc/{pid}/{name}"):
+            yield int(pid), content
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def usable_cores(root: str = "") -> int:
+    cores = len(os.sched_getaffinity(0))
+    for group in _control_groups("cpu", root):
+        words = (
+            _read(f"{group}/cpu.max") or _read(f"{group}/cpu.cfs_quota_us") + _read(f"{group}/cpu.cfs_period_us")
+        ).split()
+        if len(words) == 2 and words[0].isdigit():
+            cores = min(cores, max(1, int(words[0]) // int(words[1])))
+    return cores
+
+
+def usable_memory(root: str = "") -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for group in _control_groups("memory", root):
+        limit = (_read(f"{group}/memory.max") or _read(f"{group}/memory.limit_in_bytes")).strip()
+        if limit.isdigit():
+            memory = min(memory, int(limit))
+    return memory
+
+
+def _control_groups(controller: str, root: str) -> Iterator[str]:
+    """The folders of this process's cgroup and of all above it, each of which may set a limit."""
+    for line in os.fsdecode(_read(f"{root}/proc/self/cgroup")).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        steps = path.rstrip("/").split("/")
+        for depth in range(len(steps)):
+            yield f"{root}/sys/fs/cgroup/{controllers}" + "/".join(steps[: depth + 1])

@@ -1,0 +1,156 @@
+"""The PE's side of the bootstrap: joining a job, reporting to its agent, and leaving."""
+
+import faulthandler
+import os
+import signal
+import socket
+import sys
+from _thread import allocate_lock
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+
+from charmlike.launch import ticket, wire
+from charmlike.launch.outcome import FAILED, Outcome, exit_status
+from charmlike.runtime.job import Layout
+
+Snapshot = Callable[[FrameType | None], object]
+
+TIME_TO_RETURN = 1.0  # for a method, or a user's thread, that is still running when the job ends
+
+ticket.claim_exported()
+
+
+class Member:
+    """A PE's place in its job. It is the runtime's `Supervisor`."""
+
+    def __init__(self, layout: Layout, transport_fd: int, profile_fd: int, stack_fd: int) -> None:
+        self.layout = layout
+        self.transport_fd = transport_fd
+        self.profile_fd = profile_fd
+        self._pid = os.getpid()
+        self._outcome: Outcome | None = None
+        self._snapshot: Snapshot | None = None
+        self._left = False
+        signal.signal(wire.DUMP_STACK, signal.SIG_IGN)  # what faulthandler puts back as Python ends
+        faulthandler.register(wire.DUMP_STACK, stack_fd, all_threads=True)
+        signal.signal(wire.ATTENTION, self._on_attention)
+
+    def exit(self, status: int) -> None:
+        self._decide(Outcome(exit_status(status)))
+
+    def fail(self, report: str, error: bytes | None) -> None:
+        self._decide(Outcome(FAILED, report, error))
+
+    def on_inspect(self, snapshot: Snapshot) -> None:
+        """`snapshot(frame)` says what this PE is doing, in data that `marshal` takes. A signal handler calls it."""
+        self._snapshot = snapshot
+
+    def leave(self) -> int:
+        """The scheduler has stopped in good order. Return the status for this process to exit with."""
+        if not self._left and os.getpid() == self._pid:
+            self._left = True
+            self._announce_leaving()
+            self._limit_wait_for_threads()
+        return self._outcome.status if self._outcome else 0
+
+    def _decide(self, outcome: Outcome) -> None:
+        if os.getpid() == self._pid and outcome.outranks(self._outcome):
+            self._outcome = outcome
+            ticket.flush_output()
+            self._announce(outcome)
+
+    def _announce(self, outcome: Outcome) -> None:
+        raise NotImplementedError
+
+    def _announce_leaving(self) -> None:
+        raise NotImplementedError
+
+    def _limit_wait_for_threads(self) -> None:
+        """Python waits for every non-daemon thread before it runs atexit handlers, and one may never end."""
+        threading = sys.modules.get("threading")
+        if threading and sum(not thread.daemon for thread in threading.enumerate()) > 1:
+            timer = threading.Timer(
+                TIME_TO_RETURN, signal.pthread_kill, (threading.main_thread().ident, wire.ATTENTION)
+            )
+            timer.daemon = True
+            timer.start()
+
+    def _on_attention(self, number: int, frame: FrameType | None) -> None:
+        while self._left and frame:
+            if frame.f_code.co_name == "_shutdown" and frame.f_globals["__name__"] == "threading":
+                _raise_unremarked()
+            frame = frame.f_back
+
+
+def _raise_unremarked() -> None:
+    usual = sys.unraisablehook
+    sys.unraisablehook = lambda unraisable: None if unraisable.exc_type is SystemExit else usual(unraisable)
+    raise SystemExit
+
+
+class _LaunchedMember(Member):
+    def __init__(self, inbox: wire.Inbox, layout: Layout, descriptors: list[int]) -> None:
+        self._inbox = inbox
+        self._sending = allocate_lock()
+        self._attention_deferred = False
+        super().__init__(layout, *descriptors)
+        os.register_at_fork(after_in_child=inbox.connection.close)
+
+    def _announce(self, outcome: Outcome) -> None:
+        self._send("outcome", *outcome)
+
+    def _announce_leaving(self) -> None:
+        self._send("left")
+
+    def _send(self, *message: object) -> None:
+        with self._sending, suppress(ConnectionError):  # without an agent, the keeper is about to end this process
+            wire.send(self._inbox.connection, *message)
+        if self._attention_deferred:
+            self._attention_deferred = False
+            os.kill(self._pid, wire.ATTENTION)
+
+    def _on_attention(self, number: int, frame: FrameType | None) -> None:
+        if self._left:
+            return super()._on_attention(number, frame)
+        if self._sending.locked():  # neither an answer nor SystemExit may cut a message in two
+            self._attention_deferred = True
+            return
+        self._inbox.read()
+        while request := self._inbox.pop():
+            if request[0] == "stop":
+                raise SystemExit(request[1])
+            if self._snapshot:
+                ticket.flush_output()
+                self._send("snapshot", self._snapshot(frame))
+
+
+def join() -> Member:
+    """Join the job that this process was started for, or else make it a job of one PE."""
+    held = ticket.held()
+    if held is None:
+        from charmlike.launch.solo import SoloMember
+
+        return SoloMember()
+    # A request that comes while the handler is being changed stays pending until the new one can read it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {wire.ATTENTION})
+    try:
+        return _join(held)
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {wire.ATTENTION})
+
+
+def _join(held: ticket.Ticket) -> Member:
+    inbox = wire.Inbox(held.connect())
+    wire.send(inbox.connection, "join", held.pe)
+    data, descriptors, _, _ = socket.recv_fds(inbox.connection, 1 << 16, 3)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    inbox.feed(data)
+    while (welcome := inbox.pop()) is None:
+        if inbox.closed:
+            raise ConnectionError(f"the job has ended, or another process is already its PE {held.pe}")
+        inbox.feed(inbox.connection.recv(1 << 16))
+    if len(descriptors) < 3:
+        raise OSError("too many files are open for this PE to join its job; raise the limit with `ulimit -n`")
+    return _LaunchedMember(inbox, Layout(held.pe, *welcome[1:]), descriptors)

@@ -1,0 +1,62 @@
+"""One PE as its agent sees it, and the steps by which it is made to end."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from charmlike.launch import wire
+
+TIME_TO_UNWIND = 1.0  # from SystemExit to SIGKILL
+
+
+class Process:
+    def __init__(self, pe: int) -> None:
+        self.pe = pe
+        self.pid: int | None = None  # the keeper's child, which may be a wrapper
+        self.member_pid: int | None = None  # the process that joined
+        self.inbox: wire.Inbox | None = None
+        self.left = False
+        self.stopped = False
+        self.killed = False
+        self.returncode: int | None = None
+        self.snapshot: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        self._next_step: asyncio.TimerHandle | None = None
+
+    @property
+    def joined(self) -> bool:
+        return self.member_pid is not None
+
+    @property
+    def scheduling(self) -> bool:
+        return self.joined and not self.left and self.returncode is None
+
+    def ask(self, *request: object) -> None:
+        """Interrupt the PE's Python code with a request. One that has not joined takes any request for "stop"."""
+        if self.inbox:
+            with suppress(OSError):
+                wire.send(self.inbox.connection, *request)
+        self._signal(self.member_pid or self.pid, wire.ATTENTION)
+
+    def stop(self, status: int, time_to_unwind: float = TIME_TO_UNWIND) -> None:
+        """Raise SystemExit in the PE, and kill it if that does not help."""
+        self.stopped = True
+        self.ask("stop", status)
+        self.then(time_to_unwind, self.kill)
+
+    def kill(self) -> None:
+        self.killed = True
+        self._signal(self.member_pid, signal.SIGKILL)
+        self._signal(self.pid, signal.SIGKILL)
+
+    def then(self, delay: float, step: Callable[[], None]) -> None:
+        """Take this step unless the PE ends first, in place of any other that was planned."""
+        if self._next_step:
+            self._next_step.cancel()
+        self._next_step = asyncio.get_running_loop().call_later(delay, lambda: self.returncode is None and step())
+
+    def _signal(self, pid: int | None, number: int) -> None:
+        if pid and self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)

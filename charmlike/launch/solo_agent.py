@@ -1,0 +1,42 @@
+"""The agent that a PE started by plain `python` spawns. It hosts the monitor, and goes when the PE has gone."""
+
+import os
+import select
+import sys
+
+from charmlike.launch import keeper, linux
+from charmlike.launch.solo import MARK
+
+_MONITOR_DELAY = 0.25
+
+
+def main(pe: int, profile: int, stack: int, command: list[str]) -> None:
+    try:
+        ended = os.pidfd_open(pe)
+        if os.getppid() == pe and not select.select([ended], [], [], _MONITOR_DELAY)[0]:
+            _monitor(pe, ended, profile, stack, command)
+    except ProcessLookupError:
+        pass
+    keeper.end_processes(lambda: linux.started_with(MARK, str(os.getpid())))
+
+
+def _monitor(pe: int, ended: int, profile: int, stack: int, command: list[str]) -> None:
+    import asyncio
+
+    import uvloop
+
+    from charmlike.launch.watch import Watch
+
+    async def serve() -> None:
+        gone = asyncio.Event()
+        asyncio.get_running_loop().add_reader(ended, gone.set)
+        watch = Watch(command, ((0,),), linux.usable_cores(), {0: profile}, stack, lambda _: pe)
+        await watch.start()
+        await gone.wait()
+        await watch.close()
+
+    uvloop.run(serve())
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

@@ -1,0 +1,109 @@
+"""What makes a process a PE of a launched job, and its first words with the agent."""
+
+import os
+import signal
+import socket
+import sys
+from types import FrameType, TracebackType
+from typing import NamedTuple, NoReturn
+
+from charmlike.launch import linux, wire
+from charmlike.launch.outcome import FAILED
+
+_VARIABLE = "CHARMLIKE_PE"
+
+
+class Ticket(NamedTuple):
+    pe: int
+    agent: str  # the name of its socket
+    holder: int  # the one process that may use it
+
+    def export(self) -> None:
+        """Leave it for the Python that a wrapper will start."""
+        os.environ[_VARIABLE] = f"{self.pe}@{self.agent}"
+
+    def connect(self) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(linux.abstract_address(self.agent))
+        if linux.trusted_peer(connection) is None:
+            connection.close()
+            raise PermissionError(f"the socket {self.agent} belongs to another user")
+        return connection
+
+
+_held: Ticket | None = None
+
+
+def held() -> Ticket | None:
+    """This process's ticket. A child of a PE has none, whether it was forked or started afresh."""
+    return _held if _held and _held.holder == os.getpid() else None
+
+
+def hold(ticket: Ticket) -> None:
+    """Behave as a PE from now on, although `charm.start` is still to come."""
+    global _held
+    _held = ticket
+    sys.excepthook = _report_exception
+    signal.signal(wire.ATTENTION, _give_up)
+    # Ctrl-C reaches the terminal's whole process group, and is the agent's to act on. SIG_IGN would be inherited.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    os.register_at_fork(after_in_child=_restore_signals)
+
+
+def claim_exported() -> None:
+    """Take over the ticket that came through a wrapper, before any subprocess can inherit it."""
+    if exported := os.environ.pop(_VARIABLE, None):
+        pe, _, agent = exported.partition("@")
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        hold(Ticket(int(pe), agent, os.getpid()))
+
+
+def _restore_signals() -> None:
+    signal.signal(wire.ATTENTION, signal.SIG_DFL)
+
+
+def _give_up(number: int, frame: FrameType | None) -> NoReturn:
+    signal.signal(wire.ATTENTION, signal.SIG_DFL)
+    raise SystemExit(FAILED)
+
+
+def report_crash(report: str, error: bytes | None = None) -> bool:
+    """Have the agent end the job, and show one such report however many PEs send it. False if there is no agent."""
+    ticket = held()
+    if ticket is None:
+        return False
+    signal.signal(wire.ATTENTION, signal.SIG_DFL)
+    flush_output()
+    try:
+        with ticket.connect() as connection:
+            wire.send(connection, "crash", ticket.pe, report, error)
+            connection.recv(1)  # the agent must have read this by the time it hears that the PE has ended
+    except OSError:
+        return False
+    return True
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, RuntimeError, ValueError):  # gone, closed, or interrupted in mid-write
+            continue
+
+
+def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    import traceback
+
+    while trace and _is_launcher(trace.tb_frame):
+        trace = trace.tb_next
+    report = "".join(traceback.format_exception(kind, error, trace)).rstrip()
+    if not report_crash(report):
+        print(report, file=sys.stderr)
+
+
+def _is_launcher(frame: FrameType) -> bool:
+    names = frame.f_globals
+    module = str(names.get("__name__"))
+    if module == "__main__":
+        return names is not vars(sys.modules["__main__"])
+    return module == "runpy" or module.startswith("charmlike.")
