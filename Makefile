@@ -6,8 +6,11 @@ BIN := .venv/bin
 build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
+# nproc knows nothing of a container's CPU quota, and follows OMP_NUM_THREADS.
+CORES = $$($(BIN)/python -c "from charmlike.launch.linux import usable_cores; print(usable_cores())")
+
 demo: build
-	$(BIN)/charmlike run +p$$(nproc) ++view apps/jacobi.py
+	$(BIN)/charmlike run +p$(CORES) ++view apps/jacobi.py
 
 test: build
 	$(BIN)/pytest

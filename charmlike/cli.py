@@ -25,9 +25,9 @@ def main() -> int:
 
         return launcher.main(arguments)
     if command in VIEWER_COMMANDS:
-        from charmlike.viz import commands
+        from charmlike.viz.commands import main as viewer_main
 
-        return commands.main(command, arguments)
+        return viewer_main(command, arguments)
     if command in ("-h", "--help", "help"):
         print(USAGE)
         return 0

@@ -282,6 +282,8 @@ class Agent:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
     def _on_signal(self, number: signal.Signals) -> None:
+        if self._inspecting and number == signal.SIGINT:  # one Ctrl-C can come both directly and through a caller
+            return
         if self._told_to_end.is_set() or (self._outcome and number == signal.SIGINT):
             self._decide(Outcome(status_after(number), "charmlike: interrupted"))
             for process in self._processes:
@@ -311,6 +313,8 @@ class Agent:
             process.ask("inspect")
         if asked:
             await asyncio.wait([process.snapshot for process in asked], timeout=_TIME_TO_ANSWER)
+        if not all(process.snapshot.done() for process in asked):
+            await self._start_monitor()
         lines = []
         if snapshots := [process.snapshot.result() for process in asked if process.snapshot.done()]:
             from charmlike.runtime.stuck import describe

@@ -60,7 +60,8 @@ def main(arguments: list[str]) -> int:
             unwanted.close()
         streams.close_readers()
         _share_cores(plan, cores)
-        _preload()
+        linux.line_buffer_c_output()
+        program.prepare()
         pe = keeper.fork_pes(range(plan.pes), launcher, to_agent, streams.close_writers)
         streams.attach(pe)
         resource.setrlimit(resource.RLIMIT_NOFILE, file_limit)
@@ -92,14 +93,6 @@ def _run_pe(program: Program, pes_ticket: ticket.Ticket) -> int:
             raise
         return 1
     return 0
-
-
-def _preload() -> None:
-    """Import once what every PE would. Not NumPy: a script may set its environment first, and it starts threads."""
-    import charmlike
-    import charmlike.launch.member
-
-    getattr(charmlike, "charm", None)
 
 
 def _open_standard_streams() -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
+_LINE_BUFFERED = 1
 
 
 def _prctl(option: int, value: int) -> None:
@@ -25,6 +26,14 @@ def signal_when_orphaned(parent: int, number: int) -> None:
     _prctl(_SET_PARENT_DEATH_SIGNAL, number)
     if os.getppid() != parent:  # the kernel sends nothing for a parent that has already gone
         os.kill(os.getpid(), number)
+
+
+def line_buffer_c_output() -> None:
+    """On a pipe, C's printf would hold an extension's lines back until it had a few kilobytes of them."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _LINE_BUFFERED, ctypes.c_size_t(0))
 
 
 def anonymous_file(purpose: str) -> int:

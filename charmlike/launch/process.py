@@ -54,7 +54,11 @@ class Process:
         """Take this step unless the PE ends first, in place of any other that was planned."""
         if self._next_step:
             self._next_step.cancel()
-        self._next_step = asyncio.get_running_loop().call_later(delay, lambda: self.returncode is None and step())
+        self._next_step = asyncio.get_running_loop().call_later(delay, self._take, step)
+
+    def _take(self, step: Callable[[], None]) -> None:
+        if self.returncode is None:
+            step()
 
     def _signal(self, pid: int | None, number: int) -> None:
         if pid and self.returncode is None:

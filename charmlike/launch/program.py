@@ -4,7 +4,9 @@ import builtins
 import os
 import signal
 import sys
-from importlib.machinery import SourceFileLoader
+from contextlib import suppress
+from importlib.machinery import PathFinder, SourceFileLoader
+from runpy import _run_module_as_main  # type: ignore[attr-defined]
 from types import CodeType, ModuleType
 
 from charmlike.launch.options import UsageError
@@ -14,6 +16,7 @@ class Program:
     def __init__(self, command: list[str]) -> None:
         self._command = command
         self._code: CodeType | None = None
+        self._source = b""
         self.executable: str | None = None
         name = command[0]
         if name == "-m":
@@ -23,17 +26,59 @@ class Program:
             return
         try:
             with open(name, "rb") as file:
-                source = file.read()
+                self._source = file.read()
         except OSError as error:
             raise UsageError(f"cannot run {name}: {error.strerror}") from None
         try:
-            self._code = compile(source, os.path.abspath(name), "exec", dont_inherit=True)
+            self._code = compile(self._source, os.path.abspath(name), "exec", dont_inherit=True)
         except (SyntaxError, ValueError) as error:
             import traceback
 
             raise UsageError(
                 f"cannot run {name}:\n{''.join(traceback.format_exception_only(error))}".rstrip()
             ) from None
+
+    def prepare(self) -> None:
+        """Do once, before the PEs are forked, what each of them would."""
+        if self.executable:
+            return
+        import charmlike.launch.member
+
+        getattr(charmlike, "charm", None)
+        # Not numpy.random, which would give every PE the same seed. NumPy's BLAS restarts its threads after a fork.
+        if self._begins_by_importing_numpy():
+            with suppress(Exception):  # the script's own import will raise it again
+                import numpy  # noqa: F401
+        name, *arguments = self._command
+        sys.argv[:] = [name, *arguments[1:]] if name == "-m" else self._command
+        if name != "-m" and not self._code:
+            _put_first_on_path(os.path.abspath(name))
+        elif not sys.flags.safe_path:
+            _put_first_on_path(os.path.dirname(os.path.realpath(name)) if self._code else os.getcwd())
+
+    def _begins_by_importing_numpy(self) -> bool:
+        """Only then is it certain that the script sets nothing beforehand, such as a thread count, that NumPy reads."""
+        if b"numpy" not in self._source:
+            return False
+        import ast
+        import warnings
+
+        with warnings.catch_warnings(action="ignore"):  # compiling has shown them
+            script = ast.parse(self._source)
+        for statement in script.body:
+            match statement:
+                case ast.Expr(ast.Constant()):
+                    continue
+                case ast.Import(names):
+                    modules = [alias.name for alias in names]
+                case ast.ImportFrom(str(module), level=0):
+                    modules = [module]
+                case _:
+                    return False
+            for package in (module.partition(".")[0] for module in modules):
+                if package != "charmlike" and package not in sys.stdlib_module_names:
+                    return package == "numpy"
+        return False
 
     def run(self) -> None:
         """Become the program."""
@@ -43,29 +88,25 @@ class Program:
             os.execv(self.executable, self._command)
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
-        name, *arguments = self._command
         if self._code:
             path = self._code.co_filename
-            _enter(os.path.dirname(os.path.realpath(path)), self._command)
             vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
             exec(self._code, vars(main))
-            return
         # What the interpreter itself calls for -m. Unlike run_module, it leaves __main__ in place for atexit handlers.
-        from runpy import _run_module_as_main  # type: ignore[attr-defined]
-
-        if name == "-m":
-            _enter(os.getcwd(), [name, *arguments[1:]])
-            _run_module_as_main(arguments[0])
+        elif self._command[0] == "-m":
+            _run_module_as_main(self._command[1])
         else:
-            sys.argv[:] = self._command
-            sys.path.insert(0, os.path.abspath(name))
             _run_module_as_main("__main__", alter_argv=False)
 
 
-def _enter(folder: str, argv: list[str]) -> None:
-    sys.argv[:] = argv
-    if not sys.flags.safe_path:
-        sys.path.insert(0, folder)
+def _put_first_on_path(folder: str) -> None:
+    """And forget any module of the launcher's that the folder has its own version of, such as a resource.py."""
+    sys.path.insert(0, folder)
+    for name in sys.stdlib_module_names & sys.modules.keys():
+        own = PathFinder.find_spec(name, [folder])
+        loaded = sys.modules[name].__spec__
+        if own and own.origin and loaded and loaded.has_location and loaded.origin != own.origin:
+            del sys.modules[name]
 
 
 def _executable(name: str) -> str | None:

@@ -25,7 +25,7 @@ class Pipe(NamedTuple):
 class Streams:
     def __init__(self, pes: range) -> None:
         # Where both go to one terminal or file, one pipe keeps a PE's output and errors in order.
-        self.targets = [(1, 2)] if os.path.sameopenfile(1, 2) else [(1,), (2,)]
+        self.targets: list[tuple[int, ...]] = [(1, 2)] if os.path.sameopenfile(1, 2) else [(1,), (2,)]
         self.pipes = [Pipe(pe, targets, *os.pipe()) for pe in pes for targets in self.targets]
         self.announcements, self._announcer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 

@@ -1,5 +1,6 @@
 """What makes a process a PE of a launched job, and its first words with the agent."""
 
+import io
 import os
 import signal
 import socket
@@ -47,19 +48,15 @@ def hold(ticket: Ticket) -> None:
     signal.signal(wire.ATTENTION, _give_up)
     # Ctrl-C reaches the terminal's whole process group, and is the agent's to act on. SIG_IGN would be inherited.
     signal.signal(signal.SIGINT, lambda number, frame: None)
-    os.register_at_fork(after_in_child=_restore_signals)
 
 
 def claim_exported() -> None:
     """Take over the ticket that came through a wrapper, before any subprocess can inherit it."""
     if exported := os.environ.pop(_VARIABLE, None):
         pe, _, agent = exported.partition("@")
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)
         hold(Ticket(int(pe), agent, os.getpid()))
-
-
-def _restore_signals() -> None:
-    signal.signal(wire.ATTENTION, signal.SIG_DFL)
 
 
 def _give_up(number: int, frame: FrameType | None) -> NoReturn:

@@ -1,0 +1,92 @@
+"""A job as a function call."""
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import IO, Any, TypeVar
+
+from charmlike.launch import linux, plan, shipping
+from charmlike.launch.caller import run_launcher
+from charmlike.launch.options import RUNTIME_OPTIONS, nearest
+from charmlike.launch.outcome import Outcome
+from charmlike.runtime.errors import CharmlikeError
+
+T = TypeVar("T")
+
+_FLAGS = {
+    flag.lstrip("+").replace("-", "_"): flag
+    for flag in (*plan.VALUED, *plan.SWITCHES, *plan.REFUSED, *RUNTIME_OPTIONS)
+    if flag not in ("+p", "++p", "++help", "++interactive")
+}
+
+
+def run(main: Callable[..., T], /, *args: Any, pes: int = 1, **options: Any) -> T:
+    """Start a fresh job of `pes` PEs with `main(*args)` as its entry, and return that call's value.
+
+    An exception anywhere in the job is raised here, with the remote traceback as a note. `options` are the launcher's
+    and the runtime's without their plus signs, such as `view=True`, `record="run.profile"` or `timelimit=60`.
+    """
+    if not callable(main):
+        raise TypeError(f"charmlike.run needs a function to call, not {type(main).__name__}")
+    flags = ["+p", str(pes), *_as_flags(options)]
+    with _scratch("call") as request, _scratch("result") as reply:
+        descriptors = (request.fileno(), reply.fileno())
+        name = getattr(main, "__qualname__", type(main).__name__)
+        arguments = ["-m", "charmlike.launch.callee", name, *map(str, descriptors), *flags]
+        plan.parse(arguments)
+        try:
+            definitions = shipping.send(request, (main, args, _custom_reducers()))
+        except (pickle.PicklingError, TypeError) as error:
+            error.add_note(f"charmlike.run sends {name}, its arguments and the globals that it uses to other processes")
+            raise
+        request.flush()
+        outcome = run_launcher(arguments, descriptors)
+        reply.seek(0)
+        replied = os.fstat(reply.fileno()).st_size > 0
+        if outcome.status or outcome.report:
+            raise _failure(outcome, reply if replied else None, definitions)
+        value: T = shipping.receive_back(reply, definitions)[1] if replied else None  # type: ignore[assignment]
+        return value
+
+
+def _scratch(purpose: str) -> IO[bytes]:
+    return open(linux.anonymous_file(purpose), "w+b")
+
+
+def _as_flags(options: dict[str, Any]) -> list[str]:
+    flags = []
+    for name, value in options.items():
+        if name not in _FLAGS:
+            guess = nearest(name, ["pes", *_FLAGS])
+            advice = f"did you mean {guess}?" if guess else "give the function its own arguments by position"
+            raise TypeError(f"charmlike.run has no option {name}; {advice}")
+        flag = _FLAGS[name]
+        if value is None or value is False:
+            continue
+        if flag in plan.SWITCHES or RUNTIME_OPTIONS.get(flag) is False:
+            flags += [flag] if value else []
+        elif value is True:
+            raise TypeError(f"{name} needs a value, not True")
+        else:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                flags += [flag, str(each)]
+    return flags
+
+
+def _custom_reducers() -> list[Any]:
+    reducers = sys.modules.get("charmlike.runtime.reductions.reducers")
+    return reducers.custom_reducers() if reducers else []
+
+
+def _failure(outcome: Outcome, reply: IO[bytes] | None, definitions: shipping.Definitions) -> BaseException:
+    report = outcome.report or f"the job exited with status {outcome.status}"
+    if outcome.error is None:
+        return CharmlikeError(report)
+    try:
+        raised, error = shipping.receive_back(reply, definitions) if reply else (False, None)
+        failure: BaseException = error if raised else pickle.loads(outcome.error)
+    except Exception:  # the report tells all that the exception would have
+        return CharmlikeError(report)
+    failure.add_note(report)
+    return failure

@@ -1,0 +1,45 @@
+"""The program that every PE runs for `charmlike.run`."""
+
+import sys
+from contextlib import suppress
+from types import ModuleType
+
+from charmlike import charm
+from charmlike.launch import shipping
+from charmlike.runtime.reductions.reducers import install_reducers
+
+
+def serve(request: int, reply: int) -> None:
+    # Opened afresh, since the PEs share the inherited descriptor's position.
+    with open(f"/proc/self/fd/{request}", "rb") as file:
+        (main, args, reducers), definitions = shipping.receive(file)
+    install_reducers(reducers)
+
+    def answer(*, raised: bool, result: object) -> None:
+        with open(f"/proc/self/fd/{reply}", "wb") as file:
+            try:
+                shipping.send_back(file, (raised, result), definitions)
+            except BaseException as error:
+                file.truncate(0)
+                error.add_note("while pickling the result for the caller of charmlike.run")
+                raise
+
+    def entry(_: list[str]) -> None:
+        try:
+            value = main(*args)
+        except Exception as error:
+            with suppress(Exception):  # then the runtime's own account of it has to do
+                answer(raised=True, result=error)
+            raise
+        answer(raised=False, result=value)
+        charm.exit()
+
+    charm.start(entry)
+
+
+if __name__ == "__main__":
+    # The caller's names go into __main__, where they must not meet ours.
+    _ours, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    _name, _request, _reply, *_options = sys.argv[1:]
+    sys.argv[:] = [_name, *_options]
+    serve(int(_request), int(_reply))
