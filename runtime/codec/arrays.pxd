@@ -1,0 +1,16 @@
+from charmlike.runtime.transport.base cimport Envelope, Packet
+
+
+cdef enum Kind:
+    OTHER
+    PLAIN_ARRAY
+    PLAIN_SCALAR
+
+
+cdef Kind numpy_kind(object value) except? OTHER
+cdef bint is_numpy_scalar(object value) noexcept
+cdef int write_array(Packet packet, object array) except -1
+cdef object read_array(Envelope envelope, char** cursor, bint may_keep)
+cdef int write_scalar(Packet packet, object scalar) except -1
+cdef object read_scalar(char** cursor)
+cdef object copy_array(object array)

@@ -1,0 +1,294 @@
+"""NumPy arrays and scalars as bytes. NumPy is imported only once one is met, which keeps other jobs quick to start."""
+
+from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_New
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport uint8_t, uint32_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcpy, strcpy
+
+from charmlike.runtime.transport.base cimport reserve
+from charmlike.runtime.transport.heap cimport LINE, Block, Heap, contents
+
+import pickle
+import sys
+
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef Py_ssize_t npy_intp
+    ctypedef struct PyArrayObject
+    ctypedef struct PyArray_Descr:
+        char byteorder
+        int type_num
+    ctypedef struct PyArrayObject_fields:
+        PyObject* mem_handler
+    ctypedef struct PyDataMemAllocator:
+        void* ctx
+        void* (*malloc)(void* ctx, size_t size) noexcept
+        void* (*calloc)(void* ctx, size_t count, size_t size) noexcept
+        void* (*realloc)(void* ctx, void* data, size_t size) noexcept
+        void (*free)(void* ctx, void* data, size_t size) noexcept
+    ctypedef struct PyDataMem_Handler:
+        char name[127]
+        uint8_t version
+        PyDataMemAllocator allocator
+    enum:
+        NPY_MAXDIMS, NPY_CLONGDOUBLE, NPY_HALF, NPY_NTYPES_LEGACY, NPY_LIST_PICKLE, NPY_KEEPORDER
+        NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_F_CONTIGUOUS, NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE
+    PyTypeObject PyArray_Type
+    PyTypeObject PyGenericArrType_Type
+
+    int _import_array() except -1
+    PyArray_Descr* PyArray_DESCR(PyArrayObject* array)
+    int PyArray_NDIM(PyArrayObject* array)
+    int PyArray_FLAGS(PyArrayObject* array)
+    npy_intp* PyArray_DIMS(PyArrayObject* array)
+    npy_intp PyArray_ITEMSIZE(PyArrayObject* array)
+    void* PyArray_DATA(PyArrayObject* array)
+    void PyArray_ENABLEFLAGS(PyArrayObject* array, int flags)
+    int PyArray_CopyInto(PyArrayObject* target, PyArrayObject* source) except -1
+    object PyArray_NewCopy(PyArrayObject* array, int order)
+    object PyArray_NewFromDescr(
+        PyTypeObject* subtype, PyArray_Descr* stolen, int ndim, npy_intp* shape, npy_intp* strides, void* data,
+        int flags, PyObject* parent
+    )
+    PyArray_Descr* PyArray_DescrFromType(int type_num)
+    object PyArray_Scalar(void* data, PyArray_Descr* dtype, PyObject* base)
+    void PyArray_ScalarAsCtype(object scalar, void* data)
+    npy_intp PyDataType_ELSIZE(PyArray_Descr* dtype)
+    PyObject* PyDataType_METADATA(PyArray_Descr* dtype)
+    bint PyDataType_FLAGCHK(PyArray_Descr* dtype, int flag)
+    bint PyDataType_REFCHK(PyArray_Descr* dtype)
+
+cdef enum:
+    LARGEST_INLINE = 2048  # past this, one copy into a block beats three through the inbox
+    PICKLED_DTYPE = 255
+    FORTRAN = 1
+    IN_BLOCK = 2
+
+cdef packed struct Layout:
+    uint8_t type_num
+    uint8_t ndim
+    uint8_t flags
+
+cdef bint loaded = False
+cdef dict modules = sys.modules
+cdef dict scalar_types = {}
+cdef PyArray_Descr* number_dtypes[NPY_HALF + 1]
+
+
+cdef inline bint is_number(int type_num) noexcept:
+    return type_num <= NPY_CLONGDOUBLE or type_num == NPY_HALF
+
+
+cdef int load() except -1:
+    global loaded
+    _import_array()
+    for type_num in range(NPY_HALF + 1):
+        if is_number(type_num):
+            number_dtypes[type_num] = PyArray_DescrFromType(type_num)
+            scalar_types[(<object>number_dtypes[type_num]).type] = type_num
+    loaded = True
+    return 0
+
+
+cdef Kind numpy_kind(object value) except? OTHER:
+    """Whether it is an array or scalar whose bytes say everything about its values."""
+    if not loaded:
+        if "numpy" not in modules or type(value).__module__ != "numpy":
+            return OTHER
+        load()
+    cdef PyArray_Descr* dtype
+    if Py_TYPE(value) == &PyArray_Type:
+        dtype = PyArray_DESCR(<PyArrayObject*>value)
+        if is_number(dtype.type_num) or dtype.type_num < NPY_NTYPES_LEGACY and not (
+            PyDataType_REFCHK(dtype)
+            or PyDataType_FLAGCHK(dtype, NPY_LIST_PICKLE)
+            or PyArray_ITEMSIZE(<PyArrayObject*>value) == 0
+        ):
+            return PLAIN_ARRAY
+    elif is_numpy_scalar(value) and type(value) in scalar_types:
+        return PLAIN_SCALAR
+    return OTHER
+
+
+cdef bint is_numpy_scalar(object value) noexcept:
+    """Reliable after `numpy_kind` has seen the value."""
+    return loaded and PyObject_TypeCheck(value, &PyGenericArrType_Type)
+
+
+cdef object copy_array(object array):
+    return PyArray_NewCopy(<PyArrayObject*>array, NPY_KEEPORDER)
+
+
+cdef object new_array(PyArray_Descr* dtype, int ndim, npy_intp* shape, void* data, bint fortran):
+    cdef int flags = NPY_ARRAY_F_CONTIGUOUS if fortran else 0
+    if data != NULL:
+        flags |= NPY_ARRAY_WRITEABLE
+    Py_INCREF(<object>dtype)
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, data, flags, NULL)
+
+
+cdef int write_array(Packet packet, object value) except -1:
+    cdef PyArrayObject* array = <PyArrayObject*>value
+    cdef PyArray_Descr* dtype = PyArray_DESCR(array)
+    cdef int order = PyArray_FLAGS(array) & (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS)
+    cdef int axis, ndim = PyArray_NDIM(array)
+    cdef size_t size = PyArray_ITEMSIZE(array)
+    for axis in range(ndim):
+        size *= PyArray_DIMS(array)[axis]
+    cdef bint number = is_number(dtype.type_num) and dtype.byteorder != b">" and PyDataType_METADATA(dtype) == NULL
+
+    cdef Layout* layout = <Layout*>reserve(packet, sizeof(Layout) + ndim * sizeof(npy_intp))
+    layout.type_num = dtype.type_num if number else PICKLED_DTYPE
+    layout.ndim = ndim
+    layout.flags = (FORTRAN if order == NPY_ARRAY_F_CONTIGUOUS else 0) | (IN_BLOCK if size > LARGEST_INLINE else 0)
+    for axis in range(ndim):
+        memcpy(<char*>(layout + 1) + axis * sizeof(npy_intp), &PyArray_DIMS(array)[axis], sizeof(npy_intp))
+    cdef bytes described
+    if not number:
+        described = pickle.dumps(<object>dtype, 5)
+        write_uint32(packet, len(described))
+        memcpy(reserve(packet, len(described)), <char*>described, len(described))
+
+    cdef char* target
+    if size > LARGEST_INLINE:
+        write_uint32(packet, packet.block_count)
+        target = contents(packet.attach(size))
+    else:
+        target = reserve(packet, size)
+    if order:
+        memcpy(target, PyArray_DATA(array), size)
+    else:
+        view = new_array(dtype, ndim, PyArray_DIMS(array), target, False)
+        PyArray_CopyInto(<PyArrayObject*>view, array)
+    return 0
+
+
+cdef object read_array(Envelope envelope, char** cursor, bint may_keep):
+    if not loaded:
+        load()
+    cdef Layout layout = (<Layout*>cursor[0])[0]
+    cursor[0] += sizeof(Layout)
+    cdef npy_intp shape[NPY_MAXDIMS]
+    cdef size_t size = 1
+    for axis in range(layout.ndim):
+        memcpy(&shape[axis], cursor[0], sizeof(npy_intp))
+        cursor[0] += sizeof(npy_intp)
+        size *= shape[axis]
+
+    cdef uint32_t length
+    if layout.type_num == PICKLED_DTYPE:
+        length = read_uint32(cursor)
+        dtype = pickle.loads(cursor[0][:length])
+        cursor[0] += length
+    else:
+        dtype = <object>number_dtypes[layout.type_num]
+    size *= PyDataType_ELSIZE(<PyArray_Descr*>dtype)
+
+    cdef char* data = cursor[0]
+    cdef Block* block
+    if layout.flags & IN_BLOCK:
+        block = envelope.block(read_uint32(cursor))
+        data = contents(block)
+        if may_keep and envelope.heap.keep(block):
+            array = new_array(<PyArray_Descr*>dtype, layout.ndim, shape, data, layout.flags & FORTRAN)
+            hand_over(array, envelope.heap)
+            return array
+    else:
+        cursor[0] += size
+    array = new_array(<PyArray_Descr*>dtype, layout.ndim, shape, NULL, layout.flags & FORTRAN)
+    memcpy(PyArray_DATA(<PyArrayObject*>array), data, size)
+    return array
+
+
+cdef int write_scalar(Packet packet, object scalar) except -1:
+    cdef int type_num = scalar_types[type(scalar)]
+    cdef size_t size = PyDataType_ELSIZE(number_dtypes[type_num])
+    cdef long double aligned[2]
+    PyArray_ScalarAsCtype(scalar, aligned)
+    cdef char* target = reserve(packet, 1 + size)
+    target[0] = type_num
+    memcpy(target + 1, aligned, size)
+    return 0
+
+
+cdef object read_scalar(char** cursor):
+    if not loaded:
+        load()
+    cdef PyArray_Descr* dtype = number_dtypes[<uint8_t>cursor[0][0]]
+    cdef long double aligned[2]
+    memcpy(aligned, cursor[0] + 1, PyDataType_ELSIZE(dtype))
+    cursor[0] += 1 + PyDataType_ELSIZE(dtype)
+    return PyArray_Scalar(aligned, dtype, NULL)
+
+
+cdef inline int write_uint32(Packet packet, uint32_t number) except -1:
+    memcpy(reserve(packet, 4), &number, 4)
+    return 0
+
+
+cdef inline uint32_t read_uint32(char** cursor) noexcept:
+    cdef uint32_t number
+    memcpy(&number, cursor[0], 4)
+    cursor[0] += 4
+    return number
+
+
+# An array in a block owns its data like any other, and can be resized: it has a NumPy memory handler that knows blocks.
+
+cdef class Handler:
+    cdef PyDataMem_Handler functions
+    cdef Heap heap
+    cdef object capsule
+
+    def __cinit__(self, Heap heap):
+        self.heap = heap
+        strcpy(self.functions.name, b"charmlike")
+        self.functions.version = 1
+        self.functions.allocator = PyDataMemAllocator(<void*>heap, allocate, allocate_zeros, reallocate, deallocate)
+        self.capsule = PyCapsule_New(&self.functions, b"mem_handler", NULL)
+
+
+cdef dict handlers = {}
+
+
+cdef int hand_over(object array, Heap heap) except -1:
+    cdef Handler handler = handlers.get(heap)
+    if handler is None:
+        handler = handlers[heap] = Handler(heap)
+    Py_INCREF(handler.capsule)
+    (<PyArrayObject_fields*>array).mem_handler = <PyObject*>handler.capsule
+    PyArray_ENABLEFLAGS(<PyArrayObject*>array, NPY_ARRAY_OWNDATA)
+    return 0
+
+
+cdef inline Block* block_of(Heap heap, void* data) noexcept:
+    return <Block*>(<char*>data - LINE) if heap.base <= <char*>data < heap.base + heap.span else NULL
+
+
+cdef void* allocate(void* heap, size_t size) noexcept:
+    return malloc(size)
+
+
+cdef void* allocate_zeros(void* heap, size_t count, size_t size) noexcept:
+    return calloc(count, size)
+
+
+cdef void* reallocate(void* heap, void* data, size_t size) noexcept:
+    cdef Block* block = block_of(<Heap>heap, data)
+    if block == NULL:
+        return realloc(data, size)
+    cdef void* moved = malloc(size)
+    if moved != NULL:
+        memcpy(moved, data, min(size, block.size))
+        (<Heap>heap).give_back(block)
+    return moved
+
+
+cdef void deallocate(void* heap, void* data, size_t size) noexcept:
+    cdef Block* block = block_of(<Heap>heap, data)
+    if block == NULL:
+        free(data)
+    else:
+        (<Heap>heap).give_back(block)

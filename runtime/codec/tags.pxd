@@ -1,0 +1,34 @@
+# The first byte of each encoded value.
+
+cdef enum Tag:
+    NONE
+    FALSE
+    TRUE
+    INT32
+    INT64
+    FLOAT
+    COMPLEX
+    ASCII
+    TEXT
+    BYTES
+    BYTEARRAY
+    TUPLE
+    LIST
+    DICT
+    SET
+    FROZENSET
+    ARRAY
+    NUMPY_SCALAR
+    SHARED    # the next value may come again
+    AGAIN     # a value that came before
+    LOAN      # one of the message's loans
+    PICKLED   # stands for all of a message's values
+    # Each of these has a Decoder of its own.
+    PROXY
+    SECTION
+    REMOTE_METHOD
+    REDUCER
+    TAGS
+
+cdef enum:
+    LONG_COUNT = 255  # a count below this is one byte; otherwise eight more follow

@@ -1,0 +1,216 @@
+"""Values to bytes.
+
+Exact built-in types, arrays and the runtime's own objects are written here. If anything else turns up, all the values
+go to pickle together, because objects can be shared between the two kinds.
+"""
+
+cimport cython
+from cpython.bytearray cimport PyByteArray_AS_STRING
+from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
+from cpython.dict cimport PyDict_Next
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport Py_INCREF, Py_REFCNT, Py_XDECREF
+from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
+from cpython.unicode cimport PyUnicode_DATA
+from libc.stdint cimport int32_t, int64_t
+
+from charmlike.runtime.codec cimport tags
+from charmlike.runtime.codec.arrays cimport OTHER, PLAIN_ARRAY, PLAIN_SCALAR, numpy_kind, write_array, write_scalar
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+
+cdef enum:
+    NEEDS_PICKLE = 1
+    DEEPEST = 48
+    SHORT = 48  # text shorter than this is cheaper to write again than to look up
+    ONLY_OURS = 2  # references to an object that only its container and this module hold
+
+
+cdef class Encodable:
+    """An immutable object of the runtime that writes itself."""
+
+    cdef int encode(self, Writer writer) except -1:
+        raise NotImplementedError
+
+
+def travels_beside_pickle(value):
+    return isinstance(value, Encodable) or numpy_kind(value) != OTHER
+
+
+@cython.final
+cdef class Writer(Packet):
+    def __cinit__(self, heap):
+        self.loans = []
+
+    def __dealloc__(self):
+        self.forget_seen()
+
+    cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1:
+        cdef size_t written = self.cursor - self.start, blocks = self.block_count
+        cdef Py_ssize_t number, loans = len(self.loans)
+        self.mutable = False
+        for number in range(count):
+            if self.write(<object>values[number], 0) == NEEDS_PICKLE:
+                self.forget_seen()
+                self.cursor = self.start + written
+                self.drop_blocks(blocks)
+                del self.loans[loans:]
+                self.write_pickled(tuple([<object>values[number] for number in range(count)]))
+                break
+        if self.seen_count:
+            self.forget_seen()
+        return 0
+
+    cdef int write_pickled(self, tuple values) except -1:
+        if self.pickler is None:
+            from charmlike.runtime.codec.pickling import Pickler
+            self.pickler = Pickler(travels_beside_pickle)
+        cdef bytes data
+        cdef list beside
+        data, beside = self.pickler.pack(values)
+        self.write_bytes(tags.PICKLED, data, len(data))
+        self.write_container(beside, 0)
+        return 0
+
+    cdef int write(self, object value, int depth) except -1:
+        cdef type kind = type(value)
+        cdef char* target
+        cdef int overflow
+        cdef int64_t integer
+        cdef int32_t small
+        cdef double parts[2]
+        if kind is int:
+            integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+            small = <int32_t>integer
+            if overflow:
+                return NEEDS_PICKLE
+            if small != integer:
+                self.write_tag(tags.INT64)
+                return self.write_word(integer)
+            target = reserve(self, 5)
+            target[0] = tags.INT32
+            memcpy(target + 1, &small, 4)
+            return 0
+        if kind is float:
+            parts[0] = PyFloat_AS_DOUBLE(value)
+            target = reserve(self, 9)
+            target[0] = tags.FLOAT
+            memcpy(target + 1, parts, 8)
+            return 0
+        if value is None:
+            return self.write_tag(tags.NONE)
+        if kind is bool:
+            return self.write_tag(tags.TRUE if value is True else tags.FALSE)
+        if kind is str:
+            if len(<str>value) >= SHORT and Py_REFCNT(value) > 1 and self.repeats(value):
+                return 0
+            return self.write_text(<str>value)
+        if kind is tuple or kind is list or kind is dict or kind is set or kind is frozenset:
+            if depth == DEEPEST:
+                return NEEDS_PICKLE
+            if (Py_REFCNT(value) > ONLY_OURS or not depth) and self.repeats(value):
+                return 0
+            return self.write_container(value, depth + 1)
+        if kind is bytes:
+            if len(<bytes>value) >= SHORT and self.repeats(value):
+                return 0
+            return self.write_bytes(tags.BYTES, <bytes>value, len(<bytes>value))
+
+        cdef int numpy = numpy_kind(value)
+        if numpy == PLAIN_ARRAY:
+            self.mutable = True
+            if self.repeats(value):
+                return 0
+            self.write_tag(tags.ARRAY)
+            return write_array(self, value)
+        if numpy == PLAIN_SCALAR:
+            self.write_tag(tags.NUMPY_SCALAR)
+            return write_scalar(self, value)
+        if isinstance(value, Encodable):
+            return (<Encodable>value).encode(self)
+        if kind is complex:
+            parts[0], parts[1] = PyComplex_RealAsDouble(value), PyComplex_ImagAsDouble(value)
+            self.write_tag(tags.COMPLEX)
+            memcpy(reserve(self, 16), parts, 16)
+            return 0
+        if kind is bytearray:
+            self.mutable = True
+            if self.repeats(value):
+                return 0
+            return self.write_bytes(tags.BYTEARRAY, PyByteArray_AS_STRING(value), len(<bytearray>value))
+        return NEEDS_PICKLE
+
+    cdef int write_container(self, object value, int depth) except -1:
+        # Copying a strided array lets other threads run, so each item is held, and the size checked, on the way.
+        cdef type kind = type(value)
+        cdef Py_ssize_t number, count, position = 0
+        cdef PyObject* key
+        cdef PyObject* item
+        if kind is dict:
+            self.mutable = True
+            count = len(<dict>value)
+            self.write_count(tags.DICT, count)
+            while count and PyDict_Next(value, &position, &key, &item):
+                held_key, held = <object>key, <object>item
+                if self.write(held_key, depth) or self.write(held, depth):
+                    return NEEDS_PICKLE
+                count -= 1
+            return NEEDS_PICKLE if count else 0
+
+        cdef uint8_t tag = tags.TUPLE if kind is tuple else tags.LIST
+        if kind is set or kind is frozenset:
+            tag = tags.SET if kind is set else tags.FROZENSET
+            value = list(value)
+        self.mutable |= tag == tags.LIST or tag == tags.SET
+        count = PySequence_Fast_GET_SIZE(value)
+        self.write_count(tag, count)
+        for number in range(count):
+            if PySequence_Fast_GET_SIZE(value) != count:
+                return NEEDS_PICKLE
+            held = <object>PySequence_Fast_GET_ITEM(value, number)
+            if self.write(held, depth):
+                return NEEDS_PICKLE
+        return 0
+
+    cdef int write_text(self, str text) except -1:
+        if PyUnicode_IS_COMPACT_ASCII(text):
+            return self.write_bytes(tags.ASCII, <char*>PyUnicode_DATA(text), len(text))
+        cdef bytes encoded = text.encode("utf-8", "surrogatepass")
+        return self.write_bytes(tags.TEXT, encoded, len(encoded))
+
+    cdef int write_bytes(self, uint8_t tag, const char* data, size_t size) except -1:
+        self.write_count(tag, size)
+        memcpy(reserve(self, size), data, size)
+        return 0
+
+    cdef int repeats(self, object value) except -1:
+        """If the object was written before, refer to it and return 1. Otherwise number it."""
+        cdef size_t number
+        for number in range(min(self.seen_count, <size_t>FEW_SEEN)):
+            if self.seen[number] == <PyObject*>value:
+                self.write_count(tags.AGAIN, number)
+                return 1
+        if self.seen_count < FEW_SEEN:
+            Py_INCREF(value)
+            self.seen[self.seen_count] = <PyObject*>value
+        else:
+            if self.seen_numbers is None:
+                self.seen_numbers, self.seen_later = IdTable(), []
+            known = self.seen_numbers.get(<size_t><PyObject*>value)
+            if known is not None:
+                self.write_count(tags.AGAIN, known)
+                return 1
+            self.seen_numbers.put(<size_t><PyObject*>value, self.seen_count)
+            self.seen_later.append(value)
+        self.seen_count += 1
+        return self.write_tag(tags.SHARED)
+
+    cdef void forget_seen(self) noexcept:
+        cdef size_t number
+        for number in range(min(self.seen_count, <size_t>FEW_SEEN)):
+            Py_XDECREF(self.seen[number])
+        self.seen_count = 0
+        self.seen_numbers = self.seen_later = None
