@@ -1,0 +1,1 @@
+"""The loop of a PE: messages in, tasks out."""
