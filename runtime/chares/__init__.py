@@ -1,0 +1,1 @@
+"""Chares, their collections, and the calls between them."""

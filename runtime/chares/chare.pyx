@@ -1,0 +1,105 @@
+"""The base class of users' chares, and the functions that create them."""
+
+from cpython.object cimport PyObject
+
+from charmlike.runtime.chares.conditions cimport wait_until
+from charmlike.runtime.chares.creation cimport Creator
+from charmlike.runtime.chares.element cimport Element, element_of
+from charmlike.runtime.chares.proxy cimport element_proxy
+from charmlike.runtime.reductions.teams cimport Teams
+
+from charmlike.runtime.chares.marks import Condition
+from charmlike.runtime.errors import CharmlikeError
+
+
+cdef extern from "Python.h":
+    PyObject* PyEval_GetGlobals()
+
+cdef Creator active = None
+
+
+def activate(Creator creator):
+    global active
+    active = creator
+
+
+cdef Creator creator():
+    if active is None:
+        raise CharmlikeError("chares can be created only in a running job: do it in the entry given to charm.start")
+    return active
+
+
+cdef inline int contribute(Element element, data, reducer, callback, section, bint waits) except -1:
+    return (<Teams>element.collection.directory.teams).contribute(element, data, reducer, callback, section, waits)
+
+
+class Chare:
+    """Derive from it to write a chare class. `Chare(cls, args, onPE)` creates one chare, and returns its proxy."""
+
+    __module__ = "charmlike"
+
+    def __new__(cls, *args, **keywords):
+        if cls is not Chare:
+            return super(Chare, cls).__new__(cls)
+        if len(args) == 1 and len(keywords) == 1 and "args" in keywords:
+            return creator().chare(args[0], keywords["args"], -1)
+        return create_chare(*args, **keywords)
+
+    def reduce(self, callback, data=None, reducer=None, section=None):
+        """Contribute to the next reduction over this chare's collection, or over a section."""
+        contribute(element_of(self), data, reducer, callback, section, False)
+
+    def contribute(self, data, reducer, callback, section=None):
+        """The same as `reduce`, with the arguments in another order."""
+        contribute(element_of(self), data, reducer, callback, section, False)
+
+    def allreduce(self, data=None, reducer=None, section=None):
+        """Contribute, and return a future of the result. With no arguments it is a barrier."""
+        cdef Element element = element_of(self)
+        future = element.collection.directory.futures.create()
+        future.origin = "an allreduce"
+        contribute(element, data, reducer, future, section, True)
+        return future
+
+    def wait(self, str expression):
+        """Suspend until the expression, over `self` and the module's globals, is true."""
+        wait_until(element_of(self), expression, <dict>PyEval_GetGlobals())
+
+    def ckDestroy(self):
+        """Remove this chare from the job. Reductions stop counting it, and later calls to it are errors."""
+        cdef Element element = element_of(self)
+        element.collection.directory.creator.destroy(element)
+
+    def _constructed(self):
+        pass
+
+    _constructed._charmlike_when = Condition(
+        "its constructor has returned", lambda self: not element_of(self).constructing, None, None, 0
+    )
+
+    def _survey(self, question):
+        cdef Element element = element_of(self)
+        return element_proxy(element.collection, element.slot), None if question is None else question(self)
+
+
+def create_chare(chare_type, args=(), onPE=-1):
+    return creator().chare(chare_type, args, onPE)
+
+
+def Group(chare_type, args=(), onPEs=None):
+    """Create one chare on every PE, or on each of `onPEs`, and return the proxy of them all."""
+    return creator().group(chare_type, args, onPEs)
+
+
+def Array(chare_type, dims=None, ndims=-1, args=(), map=None, useAtSync=False):
+    """Create a chare for every index within `dims`, or an empty array of `ndims` dimensions, and return its proxy."""
+    return creator().array(chare_type, dims, ndims, args, map, useAtSync)
+
+
+class ArrayMap(Chare):
+    """Derive from it and define `procNum`, to choose where an array's elements start."""
+
+    __module__ = "charmlike"
+
+    def procNum(self, index):
+        raise CharmlikeError(f"{type(self).__name__} must define procNum(self, index)")

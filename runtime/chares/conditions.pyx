@@ -1,0 +1,161 @@
+"""Calls held by @when, and coroutines in `self.wait`."""
+
+cimport cython
+from libc.stdint cimport uint64_t
+
+from charmlike.runtime.chares.element cimport Call, Holding
+from charmlike.runtime.scheduler.scheduler cimport Scheduler
+from charmlike.runtime.scheduler.tasks cimport Activation, Task
+
+from collections import deque
+
+from charmlike.runtime.chares.element import hold_calls_with
+from charmlike.runtime.chares.marks import compile_test
+
+
+cdef bint may_go(Call call) except -1:
+    try:
+        return call.passes()
+    except Exception:
+        return True  # the call will meet the error itself, and report it as its own
+
+
+@cython.final
+@cython.no_gc
+cdef class HeldCalls(Holding):
+    cdef Element element
+    cdef dict by_value  # for `self.attribute == parameter`: by attribute, by the parameter's value, the calls in order
+    cdef list others
+    cdef list waits
+    cdef uint64_t serial
+
+    def __cinit__(self, Element element):
+        self.element = element
+        self.by_value = {}
+        self.others = []
+        self.waits = []
+
+    cdef int hold(self, Call call) except -1:
+        self.serial += 1
+        call.serial = self.serial
+        _, _, attribute, parameter, position = call.method.condition
+        cdef Py_ssize_t at = position, positional = len(call.args) - len(call.keywords or ())
+        if attribute is not None and at >= positional:
+            at = positional + call.keywords.index(parameter) if parameter in (call.keywords or ()) else -1
+        if attribute is None or at < 0 or not is_hashable(call.args[at]):
+            self.others.append(call)
+            return 0
+        cdef dict queues = self.by_value.setdefault(attribute, {})
+        queue = queues.get(call.args[at])
+        if queue is None:
+            queues[call.args[at]] = [call]  # most hold one or two calls, and a deque is large
+        else:
+            if type(queue) is list and len(<list>queue) == 32:
+                queue = queues[call.args[at]] = deque(queue)
+            queue.append(call)
+        return 0
+
+    cdef int run(self) except -1:
+        cdef Task task = self.next_wait() or self.next_call()
+        cdef Scheduler scheduler = self.element.collection.scheduler
+        if task is not None:
+            scheduler.ready.prepend(self)
+            scheduler.ready.prepend(task)
+        elif not (self.by_value or self.others or self.waits) and self.element.holding is self:
+            self.element.holding = None
+        return 0
+
+    cdef Task next_wait(self):
+        cdef Py_ssize_t at
+        for at in range(len(self.waits)):
+            test, chare, coroutine = self.waits[at]
+            try:
+                if not test(chare):
+                    continue
+            except Exception:
+                pass  # the coroutine will meet the error itself
+            del self.waits[at]
+            return coroutine
+        return None
+
+    cdef Call next_call(self):
+        """Take out the oldest call that can run."""
+        cdef Call call, oldest = None
+        cdef dict queues
+        for attribute, queues in self.by_value.items():
+            value = getattr(self.element.chare, attribute, MISSING)
+            if value is MISSING or not is_hashable(value):
+                value = next_matching(queues)
+            queue = queues.get(value)
+            if queue is not None and (oldest is None or (<Call>queue[0]).serial < oldest.serial) and may_go(queue[0]):
+                oldest, found = queue[0], (attribute, value)
+        cdef Py_ssize_t at
+        for at in range(len(self.others)):
+            call = <Call>self.others[at]
+            if oldest is not None and oldest.serial < call.serial:
+                break
+            if may_go(call):
+                del self.others[at]
+                return call
+        if oldest is not None:
+            attribute, value = found
+            queues = self.by_value[attribute]
+            del queues[value][0]
+            if not queues[value]:
+                del queues[value]
+                if not queues:
+                    del self.by_value[attribute]
+        return oldest
+
+    def calls(self):
+        """Every held call, oldest first."""
+        found = [call for queues in self.by_value.values() for queue in queues.values() for call in queue]
+        return sorted(found + self.others, key=serial_of)
+
+    def take_calls(self):
+        calls = self.calls()
+        self.by_value, self.others = {}, []
+        return calls
+
+    def describe(self):
+        return f"a condition of {self.element}"
+
+
+cdef object MISSING = object()
+
+
+def serial_of(Call call):
+    return call.serial
+
+
+cdef object next_matching(dict queues):
+    for value, queue in queues.items():
+        if may_go(queue[0]):
+            return value
+    return MISSING
+
+
+cdef bint is_hashable(object value) except -1:
+    if type(value) is not int:
+        try:
+            hash(value)
+        except TypeError:
+            return False
+    return True
+
+
+cdef int wait_until(Element element, str text, dict names) except -1:
+    cdef Scheduler scheduler = element.collection.scheduler
+    cdef Activation me
+    chare = element.chare
+    test = eval(compile_test(text, "self"), names)
+    while not test(chare):
+        me = scheduler.waiter()
+        if element.holding is None:
+            element.holding = HeldCalls(element)
+        (<HeldCalls>element.holding).waits.append((test, chare, me))
+        scheduler.suspend(f"{text!r} to be true")
+    return 0
+
+
+hold_calls_with(HeldCalls)

@@ -1,0 +1,42 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from charmlike.runtime.chares.classes cimport Method
+from charmlike.runtime.chares.collection cimport Collection, Directory
+from charmlike.runtime.chares.element cimport Call, Element, Tally
+from charmlike.runtime.scheduler.message cimport Message
+from charmlike.runtime.scheduler.tasks cimport Task
+
+
+@cython.final
+@cython.no_gc
+cdef class Sweep(Task):
+    cdef list elements
+    cdef Py_ssize_t position
+    cdef Method method  # None if the elements' classes differ
+    cdef object method_key
+    cdef tuple values
+    cdef Message message  # kept if each element needs its own copy of the values
+    cdef char* arguments
+    cdef bint has_keywords
+    cdef bint constructs
+    cdef Tally tally
+    cdef bint keyed
+    cdef bint among_collections
+
+    cdef int load(self, Message message) except -1
+    cpdef Call next_call(self)
+
+
+cdef int embody(Element element) except -1
+cdef Element locate_slowly(Directory directory, Message message)
+
+
+cdef inline Element locate(Directory directory, Message message):
+    """The element that a message is for, or None if the message has been dealt with in another way."""
+    collection = directory.collections.get(message.header.target)
+    if collection is not None:
+        element = (<Collection>collection).elements.get(message.header.slot)
+        if element is not None:
+            return <Element>element
+    return locate_slowly(directory, message)

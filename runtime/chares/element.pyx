@@ -1,0 +1,151 @@
+"""The runtime's record of one chare, and one call of a method on it."""
+
+cimport cython
+from cpython.object cimport PyObject_GenericSetAttr
+
+
+from charmlike.runtime.chares.collection cimport SPARSE
+from charmlike.runtime.scheduler.scheduler cimport Scheduler
+from charmlike.runtime.sync.futures cimport ENDS_LOAN
+
+from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.tracebacks import Raised
+
+cdef object new_holding = None
+
+
+def hold_calls_with(holding_class):
+    global new_holding
+    new_holding = holding_class
+
+
+cpdef Element element_of(object chare):
+    element = getattr(chare, "_charmlike", None)
+    if type(element) is not Element or (<Element>element).chare is not chare:
+        if type(element) is Element and (<Element>element).destroyed:
+            raise CharmlikeError(f"{element} has been destroyed")
+        raise CharmlikeError(
+            f"this {type(chare).__name__} object is not a live chare: make chares with Chare(), Group() or Array()"
+        )
+    return <Element>element
+
+
+@cython.final
+@cython.no_gc
+cdef class Element:
+    cpdef int embody(self, object chare, object proxy) except -1:
+        self.chare = chare
+        PyObject_GenericSetAttr(chare, "_charmlike", self)
+        PyObject_GenericSetAttr(chare, "thisProxy", proxy)
+        if not self.indexless:
+            PyObject_GenericSetAttr(chare, "thisIndex", self.collection.index_of(self.slot))
+        return 0
+
+    cdef object order_key(self, bint among_collections):
+        """What sorts results into the order of their indexes."""
+        key = self.collection.index_of(self.slot) if self.collection.form == SPARSE else self.slot
+        return (self.collection.id, key) if among_collections else key
+
+    def __reduce__(self):
+        return type(None), ()  # a pickled chare is only a copy of the object
+
+    def __repr__(self):
+        return self.collection.name_of(self.slot)
+
+
+cdef class Tally:
+    """Collects the results of a broadcast on one PE."""
+
+    cdef int add(self, object key, object result, bint failed) except -1:
+        raise NotImplementedError
+
+    cdef int skip(self) except -1:
+        raise NotImplementedError
+
+
+@cython.no_gc
+cdef class Holding(Task):
+    """A chare's calls whose conditions are false. As a task, it looks at them again."""
+
+    cdef int hold(self, Call call) except -1:
+        raise NotImplementedError
+
+
+@cython.final
+@cython.no_gc
+cdef class Call(Activation):
+    cdef int run(self) except -1:
+        cdef Element element = self.element
+        cdef Method method = self.method
+        cdef Scheduler scheduler = element.collection.scheduler
+        cdef bint constructs = method is element.collection.chare_class.constructor
+        if element.destroyed:
+            return self.abandon()
+        if constructs and not element.collection.chare_class.has_constructor:
+            element.constructing = False
+            return 0
+        if not method.activity:
+            method.activity = scheduler.recorder.activity(method.label)
+        self.activity = method.activity
+        self.may_suspend = method.is_coro or constructs and element.indexless
+        element.active += 1
+        try:
+            if method.condition is not None and not self.passes():
+                if element.holding is None:
+                    element.holding = new_holding(element)
+                return (<Holding>element.holding).hold(self)
+            result = scheduler.call(self, method.name, element.chare, self.args, self.keywords)
+        except Exception as error:
+            if not self.reply and self.tally is None:
+                raise
+            return self.fail(error)
+        finally:
+            element.active -= 1
+            element.constructing &= not constructs
+        return self.succeed(result) if self.reply or self.tally is not None else 0
+
+    cdef bint passes(self) except -1:
+        cdef Py_ssize_t count = len(self.args)
+        if self.keywords is None:
+            return self.method.condition.test(self.element.chare, *self.args)
+        count -= len(self.keywords)
+        return self.method.condition.test(
+            self.element.chare, *self.args[:count], **dict(zip(self.keywords, self.args[count:]))
+        )
+
+    cdef int paused(self, uint64_t ticks) except -1:
+        self.element.load += ticks
+        if self.element.holding is not None:
+            self.element.collection.scheduler.ready.prepend(self.element.holding)
+        return 0
+
+    cdef int succeed(self, object result) except -1:
+        try:
+            if self.tally is not None:
+                return self.tally.add(self.key, result, False)
+            result = (result, False) if self.relayed else result
+            return self.element.collection.directory.futures.send(self.reply, result, ENDS_LOAN)
+        except CharmlikeError as error:
+            error.args = (f"{self.method.label} could not return its result: {error}",)
+            return self.fail(error)
+
+    cdef int fail(self, object error) except -1:
+        if not self.reply and self.tally is None:
+            raise error
+        raised = Raised(error, self.describe(), self.element.collection.scheduler.post.pe)
+        if self.tally is not None:
+            return self.tally.add(self.key, raised, True)
+        return self.element.collection.directory.futures.send(
+            self.reply, (raised, True) if self.relayed else raised, ENDS_LOAN
+        )
+
+    cdef int abandon(self) except -1:
+        """Its chare has been destroyed, which is an error unless the call came by broadcast."""
+        if self.tally is not None:
+            return self.tally.skip()
+        if not self.relayed:
+            return self.fail(CharmlikeError(f"{self.element} was destroyed before this call could run"))
+        return self.element.collection.directory.futures.send(self.reply, None, ENDS_LOAN) if self.reply else 0
+
+    def describe(self):
+        return f"{self.element}.{self.method.name}"

@@ -1,0 +1,1 @@
+"""Combining one value from every member of a collection or section."""

@@ -1,0 +1,1 @@
+"""What a coroutine can wait for: futures and channels."""
