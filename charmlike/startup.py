@@ -1,0 +1,80 @@
+"""What `charm.start` does: check the program, join the job, run this PE, and leave."""
+
+import _io
+import gc
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib import import_module
+from types import FrameType, FunctionType
+from typing import Any, NoReturn
+
+from charmlike.options import Options
+from charmlike.runtime.chares.chare import Chare
+from charmlike.runtime.chares.classes import check_entry, validate
+from charmlike.runtime.codec.pickling import note_script_names
+from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.pe import Pe
+from charmlike.runtime.profile.recorder import Recorder
+from charmlike.runtime.transport.shm import ShmTransport
+
+Entry = Callable[[list[str]], Any]
+
+modules_kept: list[object] = []
+
+
+def checked_entry(entry: Entry | None) -> Entry:
+    if entry is None or not callable(entry) or (isinstance(entry, type) and not issubclass(entry, Chare)):
+        raise CharmlikeError(f"charm.start needs a function or a chare class as its entry, not {entry!r}")
+    if isinstance(entry, type | FunctionType):
+        check_entry(entry)
+    return entry
+
+
+def check_classes(classes: Iterable[type[Chare]], modules: Iterable[str]) -> None:
+    for cls in classes:
+        validate(cls, Chare)
+    for name in ("__main__", *modules):
+        for value in list(vars(import_module(name)).values()):
+            if isinstance(value, type) and issubclass(value, Chare) and value is not Chare:
+                validate(value, Chare)
+
+
+def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, readonlies: object) -> NoReturn:
+    from charmlike.launch.member import join
+    from charmlike.launch.options import split_runtime_options
+
+    args, _ = split_runtime_options(sys.argv)
+    note_script_names()
+    member = join()
+    layout = member.layout
+    limit = options.message_memory or layout.memory // 2
+    transport = ShmTransport(member.transport_fd, layout.pe, layout.pes, layout.neighbours, limit)
+    pe = Pe(layout, transport, Recorder(member.profile_fd, layout.pe, layout.pes), member, readonlies)
+    pe.activate()
+    adopt(pe, getattr(member, "job_id", ""))
+    member.on_inspect(partial(inspect, pe))
+    pe.run(entry, args)
+    status = member.leave()
+    release_user_objects(pe)
+    raise SystemExit(status)
+
+
+def inspect(pe: Pe, frame: FrameType | None) -> dict[str, Any]:
+    from charmlike.runtime.control.snapshot import snapshot
+
+    return snapshot(pe.directory, frame)
+
+
+def release_user_objects(pe: Pe) -> None:
+    """Python cannot see through the runtime's records, so it would end without closing the files that they reach."""
+    for collection in pe.directory.collections.values():
+        collection.release_chares()
+    # Python empties the namespace of a module that is still referred to at its end.
+    modules_kept.append(sys.modules["__main__"])
+    for found in gc.get_objects():  # for those in the frames of coroutines, which are never resumed or unwound
+        if isinstance(found, _io._IOBase):
+            try:
+                found.flush()
+            except (OSError, ValueError):
+                continue

@@ -1,0 +1,1 @@
+"""Protocols over the whole job: quiescence, deadlock, and the cut."""

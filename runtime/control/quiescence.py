@@ -1,0 +1,96 @@
+"""Noticing that the job has nothing to do: to call the program back, to end it, or to report a deadlock."""
+
+import sys
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from charmlike.runtime.chares.proxy import RemoteMethod
+from charmlike.runtime.control.cut import Cut
+from charmlike.runtime.control.waves import ROOT, Answers, Stillness, Waves
+from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.sync.futures import Future
+
+FIRST_LOOK = 0.02  # seconds between waves when nobody has asked for quiescence; it doubles up to the next
+RAREST_LOOK = 0.4
+KEENEST_RETRY, SLOWEST_RETRY = 50e-6, 2e-3  # the same when somebody has
+PATIENCE_WITH_THREADS = 10
+
+
+class Quiescence:
+    """`on_rest(threads)` is called on the root when nothing more can happen unless one of those threads acts."""
+
+    def __init__(self, services: Services, waves: Waves, cut: Cut, on_rest: Callable[[list[str]], None]) -> None:
+        self.services = services
+        self.waves = waves
+        self.cut = cut
+        self.on_rest = on_rest
+        self.callbacks: list[Callable[[], object]] = []
+        self.stillness = Stillness()
+        self.could_wake = True
+        self.counting = False
+        self.turn = 0
+        self.delay = FIRST_LOOK
+        self.still_since: float | None = None
+        services.listen(self.add)
+        waves.answer_with(self.sample)
+        if services.pe == ROOT:
+            self.look_after(FIRST_LOOK)
+
+    def request(self, callback: Callable[[], object]) -> None:
+        if not isinstance(callback, Future | RemoteMethod):
+            raise CharmlikeError(f"a quiescence callback must be a future or a proxy's method, not {callback!r:.80}")
+        self.services.tell([ROOT], self.add, callback)
+
+    def add(self, callback: Callable[[], object]) -> None:
+        self.callbacks.append(callback)
+        self.delay = KEENEST_RETRY
+        self.look(self.turn)
+
+    def look_after(self, seconds: float) -> None:
+        self.turn += 1
+        turn = self.turn
+        self.services.later(seconds, lambda: self.look(turn))
+
+    def look(self, turn: int) -> None:
+        if turn == self.turn and not self.counting:
+            self.counting = True
+            self.waves.ask(self.consider, self.sample)
+
+    def sample(self) -> tuple[int, int, int, list[str], bool]:
+        scheduler = self.services.scheduler
+        threads = []
+        if len(sys._current_frames()) > 1:
+            threads = [f"{thread.name} on PE {self.services.pe}" for thread in threading.enumerate()[1:]] or ["?"]
+        return *self.waves.counts(), scheduler.timers.pending, threads, bool(scheduler.pauses) or self.cut.is_pending()
+
+    def consider(self, samples: Answers) -> None:
+        self.counting = False
+        was_balanced = self.stillness.balanced
+        if any(sample[4] for sample in samples):  # tasks are held back, so the counts prove nothing
+            self.stillness = Stillness()
+            still = False
+        else:
+            still = self.stillness.observe(samples)
+        timers = any(sample[2] for sample in samples)
+        threads: list[Any] = [name for sample in samples for name in sample[3]]
+        could_wake, self.could_wake = self.could_wake, bool(timers or threads)
+        self.still_since = (self.still_since or monotonic()) if still and not timers else None
+
+        if still and self.callbacks:
+            callbacks, self.callbacks = self.callbacks, []
+            for callback in callbacks:
+                callback()
+            self.delay = FIRST_LOOK
+        elif still and not could_wake and not self.could_wake:
+            self.on_rest([])
+        elif self.still_since is not None and threads and monotonic() - self.still_since > PATIENCE_WITH_THREADS:
+            self.still_since = float("inf")
+            self.on_rest(threads)
+        elif self.stillness.balanced and not was_balanced and (self.callbacks or not self.could_wake):
+            self.look(self.turn)
+            return
+        self.look_after(self.delay)
+        self.delay = min(2 * self.delay, SLOWEST_RETRY if self.callbacks else RAREST_LOOK + self.services.pes / 100)

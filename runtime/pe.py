@@ -1,0 +1,83 @@
+"""One PE, put together from its parts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from charmlike.runtime.chares import chare
+from charmlike.runtime.chares.collection import Collection, Directory
+from charmlike.runtime.chares.creation import Creator
+from charmlike.runtime.chares.delivery import BroadcastHandler, CallHandler
+from charmlike.runtime.chares.proxy import ProxyDecoder
+from charmlike.runtime.chares.sections import Sections
+from charmlike.runtime.control.cut import Cut, Request, Script
+from charmlike.runtime.control.ending import Ending
+from charmlike.runtime.control.opening import Opening
+from charmlike.runtime.control.placement import Placement
+from charmlike.runtime.control.quiescence import Quiescence
+from charmlike.runtime.control.waves import Waves
+from charmlike.runtime.job import Layout, Supervisor
+from charmlike.runtime.profile.recorder import Recorder
+from charmlike.runtime.reductions.reducers import ReducerDecoder
+from charmlike.runtime.reductions.teams import Teams
+from charmlike.runtime.scheduler.message import Post
+from charmlike.runtime.scheduler.scheduler import Scheduler
+from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.sync.channels import ChannelHandler
+from charmlike.runtime.sync.futures import Futures
+from charmlike.runtime.transport.base import Transport
+
+
+class Pe:
+    def __init__(
+        self, layout: Layout, transport: Transport, recorder: Recorder, supervisor: Supervisor, readonlies: object
+    ) -> None:
+        self.layout = layout
+        self.recorder = recorder
+        post = Post(transport, recorder)
+        self.scheduler = Scheduler(post, len(layout.neighbours) > layout.cores)
+        self.services = Services(self.scheduler)
+        self.futures = Futures(self.scheduler)
+
+        self.directory = Directory(self.scheduler, self.futures, chare.Chare)
+        self.creator = Creator(self.directory)
+        self.sections = Sections(self.directory)
+        self.proxies = ProxyDecoder(self.directory)
+        for handler in (CallHandler, BroadcastHandler, ChannelHandler, Teams):
+            handler(self.directory)
+        ReducerDecoder(post.codec)
+
+        waves = Waves(self.services)
+        self.opening = Opening(self.services, readonlies)
+        self.ending = Ending(self.services, self.directory, waves, self.opening, supervisor)
+        self.cut = Cut(self.services, waves, self.act_in_cut)
+        self.quiescence = Quiescence(self.services, waves, self.cut, self.ending.rest)
+        self.placement = Placement(self.services, self.directory, waves)
+        self.creator.seal = self.seal
+
+    def activate(self) -> None:
+        """Make this the PE that `Future()`, `Chare()` and the like refer to."""
+        self.futures.activate()
+        self.proxies.activate()
+        chare.activate(self.creator)
+
+    def run(self, entry: Callable[[list[str]], Any], args: list[str]) -> None:
+        """Work until the job ends. `entry` is a function or a chare class, which PE 0 starts."""
+        if self.layout.pe != 0:
+            self.services.soon(self.opening.wait)
+        else:
+            if isinstance(entry, type):
+                self.creator.main_chare(entry, args)
+            else:
+                self.services.spawn(entry, (args,), getattr(entry, "__name__", "entry"), coroutine=True)
+            self.services.soon(self.opening.release)
+        self.scheduler.run()
+        self.ending.report_unread()
+
+    def seal(self, array: Collection) -> None:
+        self.opening.release(start=False)
+        self.scheduler.block("call ckDoneInserting", partial(self.cut.request, ("seal", array.id)))
+
+    def act_in_cut(self, requests: list[Request]) -> Script[None]:
+        busy = yield from self.placement.find_open_teams()
+        yield from self.placement.seal({id for _, id in requests}, busy)
