@@ -148,7 +148,7 @@ cdef class Team:
             round.share, round.shared = value, True
         else:
             if value is not NOTHING:
-                round.agree(values[0], values[1], message.header.flags & FOR_EVERYONE)
+                round.agree(values[0], values[1], message.header.flags & FOR_EVERYONE != 0)
             turn = self.seats + self.children.index(message.source)
             if turn == round.folded and (round.shared or not round.for_everyone):
                 round.fold(value)
