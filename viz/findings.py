@@ -1,0 +1,177 @@
+"""Why the program is slow, in plain words. Each rule looks at a period and the PEs' state at its end."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from charmlike.viz.filters import Statistics
+from charmlike.viz.frame import IDLE, OTHER, OVERHEAD, UNKNOWN
+from charmlike.viz.job import WINDOW_MS
+from charmlike.viz.period import Floats, Period, ratio, sums
+from charmlike.viz.units import count, duration
+
+STUCK_SECONDS = 3.0
+FINE_SECONDS = 10e-6
+LONG_QUEUE = 100_000
+SHORTEST_SECONDS = 0.25  # a shorter period is mostly start-up
+
+
+class Finding(NamedTuple):
+    kind: str
+    title: str
+    evidence: str
+    advice: str
+
+
+class Running(NamedTuple):
+    pe: int
+    activity: str
+    seconds: float
+    working: bool  # in a method, as against idle or in the runtime
+
+
+class State(NamedTuple):
+    running: list[Running]
+    queued: Floats  # by row
+
+
+def stuck(period: Period, state: State) -> Iterator[Finding]:
+    held = [each for each in state.running if each.working and each.seconds >= STUCK_SECONDS]
+    if held:
+        longest = max(held, key=lambda each: each.seconds)
+        evidence = f"PE {longest.pe} has been in {longest.activity} for {duration(longest.seconds)}"
+        if queued := int(state.queued[longest.pe // period.job.pes_per_row]):
+            evidence += f", with {count(queued, 'message')} waiting"
+        if len(held) > 1:
+            evidence += f"; {count(len(held) - 1, 'other PE')} for over {duration(STUCK_SECONDS)} too"
+        advice = "A PE runs one method at a time, so all its other work waits. Its stack shows where it is."
+        yield Finding("stuck", f"PE {longest.pe} may be stuck", evidence + ".", advice)
+
+
+def oversubscribed(period: Period, state: State) -> Iterator[Finding]:
+    pes, cores = len(period.job.hosts[0]), period.job.cores
+    if pes > cores:
+        evidence = f"{pes} PEs share {count(cores, 'core')}, so times include waiting for a core."
+        advice = f"Run at most {count(cores, 'PE')} on this host, with several chares on each."
+        yield Finding("oversubscribed", "More PEs than cores", evidence, advice)
+
+
+def imbalance(period: Period, state: State) -> Iterator[Finding]:
+    job, mean = period.job, period.utilization
+    most, least = int(period.busy.argmax()), int(period.busy.argmin())
+    high, low = period.busy[most], period.busy[least]
+    evidence = f"{job.label(most)} is {high:.0%} busy and {job.label(least)} {low:.0%}"
+    # Means hide a load that moves about, and one odd PE in a row of many. The filters see both.
+    if job.pes_per_row > 1 or not _uneven(high, mean):
+        seconds = list(_extremes_by_second(period))
+        if not seconds:
+            return
+        high, low, mean = np.array([figures for _, figures in seconds]).mean(axis=0).tolist()
+        pe, times = Counter(pe for pe, _ in seconds).most_common(1)[0]
+        who = f"PE {pe}" if times >= 0.8 * len(seconds) else "The load moves: in a typical second the busiest PE"
+        evidence = f"{who} is {high:.0%} busy, the idlest {low:.0%} and the mean {mean:.0%}"
+    if _uneven(high, mean):
+        advice = f"Spread evenly, the same work could take {1 - mean / high:.0%} less time. Use more chares than PEs."
+        yield Finding("imbalance", "Load imbalance", f"{evidence}; {_main_work(period)}.", advice)
+
+
+def _uneven(high: float, mean: float) -> bool:
+    return high - mean >= 0.1 and mean <= 0.85 * high
+
+
+def _extremes_by_second(period: Period) -> Iterator[tuple[int, list[float]]]:
+    """For each whole second of the period: the busiest PE, and the greatest, least and mean share in methods."""
+    for second, states in period.windows.items():
+        figures = Statistics.result(states.get("statistics"))
+        match states.get("outliers"):
+            case [*_, [_, int(pe)]] if figures and (second + 1) * WINDOW_MS <= period.end:
+                yield pe, [figures["max"], figures["min"], figures["mean"]]
+
+
+def serial(period: Period, state: State) -> Iterator[Finding]:
+    job = period.job
+    rows, begins, ends = period.spans("rows", 2)
+    working = rows[:, 0] >= OTHER
+    if job.pes == 1 or not working.any():
+        return
+    rows, begins, ends = rows[working], begins[working], ends[working]
+    name, row, _, micros = rows.T
+    times, slot = np.unique(begins, return_inverse=True)
+    length = np.zeros(len(times), np.int64)
+    np.maximum.at(length, slot, 1000 * (ends - begins))
+    cells, cell = np.unique(slot * job.rows + row, return_inverse=True)
+    heaviest = np.zeros(len(times))
+    np.maximum.at(heaviest, cells // job.rows, sums(cell, micros, len(cells)))
+    work = sums(slot, micros, len(times))
+    alone = (heaviest >= 0.7 * length) & (heaviest >= 0.9 * work) & (work <= 1.15 * length)
+    seconds = length[alone].sum() / 1e6
+    if seconds >= max(0.2 * period.seconds, 0.2):
+        chosen = alone[slot]
+        by_row = sums(row[chosen], micros[chosen], job.rows)
+        who = "one PE worked at a time"
+        if by_row.max() >= 0.9 * by_row.sum():
+            who = f"{'one of ' if job.pes_per_row > 1 else ''}{job.label(int(by_row.argmax()))} worked"
+        method = period.names[int(sums(name[chosen], micros[chosen], 1).argmax())]
+        evidence = f"For {duration(seconds)} of {duration(period.seconds)} only {who}, mostly in {method}."
+        advice = "More PEs cannot shorten this part. Split it among chares, or overlap it with other work."
+        yield Finding("serial", "Serial phase", evidence, advice)
+
+
+def fine_grain(period: Period, state: State) -> Iterator[Finding]:
+    calls, overhead = period.calls[OTHER:].sum(), period.by_activity[OVERHEAD]
+    active = overhead + period.by_activity[OTHER:].sum()
+    # The limit on the runtime's time per call keeps a long start-up from passing for the cost of messages.
+    costly = overhead >= 0.25 * active and overhead < FINE_SECONDS * calls
+    fine = [each for each in period.methods if each.calls >= 1000 and each.seconds < FINE_SECONDS * each.calls]
+    tiny = sum(each.seconds for each in fine if each.seconds < FINE_SECONDS / 5 * each.calls)
+    if fine and (costly or tiny >= 0.5 * (active - overhead)) and period.shares[IDLE] < 0.9:
+        worst = max(fine, key=lambda each: each.calls)
+        evidence = (
+            f"{worst.name} ran {worst.calls:,} times for {duration(worst.seconds / worst.calls)} each; "
+            f"the runtime takes {overhead / active:.0%} of the time that is not idle."
+        )
+        advice = "Do more in each call: send batches or arrays, or use fewer and larger chares."
+        yield Finding("grain", "Grain too fine", evidence, advice)
+
+
+def backlog(period: Period, state: State) -> Iterator[Finding]:
+    row = int(state.queued.argmax())
+    if state.queued[row] >= LONG_QUEUE * period.job.pes_per_row:
+        evidence = f"{int(state.queued[row]):,} messages wait for {period.job.label(row)}."
+        advice = "Senders are outrunning the receiver. Have them wait for replies, or spread the receiving."
+        yield Finding("backlog", "Long queue", evidence, advice)
+
+
+def missed(period: Period, state: State) -> Iterator[Finding]:
+    if period.shares[UNKNOWN] >= 0.01:
+        evidence = f'The agent could not read {period.shares[UNKNOWN]:.0%} of the time, which shows as "unknown".'
+        yield Finding("missed", "Gaps in the profile", evidence, "It was stopped, or got no processor for seconds.")
+
+
+RULES: list[Callable[[Period, State], Iterator[Finding]]] = [imbalance, serial, fine_grain, backlog, missed]
+
+
+def find(period: Period, state: State) -> list[Finding]:
+    """The most urgent first. If no rule has anything to say, one finding says how things stand."""
+    found = [*stuck(period, state), *oversubscribed(period, state)]
+    if period.seconds < SHORTEST_SECONDS:
+        return found
+    found += [finding for rule in RULES for finding in rule(period, state)]
+    if found:
+        return found
+    idle, overhead = period.shares[IDLE], period.shares[OVERHEAD]
+    evidence = f"PEs are {period.utilization:.0%} busy, {idle:.0%} idle and {overhead:.0%} in start-up or the runtime"
+    evidence += f"; {_main_work(period)}."
+    if idle >= 0.3:
+        advice = "They wait for messages, timers or input. More chares on each PE let work overlap the waiting."
+        return [Finding("waiting", "PEs are waiting", evidence, advice)]
+    return [Finding("healthy", "No bottleneck found", evidence, "To go faster, speed up the top method or add PEs.")]
+
+
+def _main_work(period: Period) -> str:
+    if not period.methods:
+        return "no method has run"
+    top = period.methods[0]
+    return f"{top.name} is {ratio(top.share, period.utilization):.0%} of the work"

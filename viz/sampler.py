@@ -1,0 +1,78 @@
+"""Turns the profile pages of one host into frames."""
+
+import mmap
+import time
+
+from charmlike.viz.filters import Filters
+from charmlike.viz.frame import OTHER, SCHEMAS, Frame, Names
+from charmlike.viz.job import TICK_MS, WINDOW_MS, JobInfo
+from charmlike.viz.pages import PageReader
+from charmlike.viz.tables import Accumulator
+
+
+def current_bin() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+class Sampler:
+    def __init__(self, job: JobInfo, pages: dict[int, int], names: Names, filters: Filters, origin: int | None) -> None:
+        """`origin` is the bin in which the job began; by default, that in which its first page did."""
+        self._job = job
+        self._names = names
+        self._filters = filters
+        self._sums = {name: Accumulator(schema.rules) for name, schema in SCHEMAS.items()}
+        self._window = Accumulator("kk+")
+        sums = self._sums | {"window": self._window}
+        self._readers = {pe: PageReader(fd, pe, job, names, sums) for pe, fd in pages.items()}
+        self._kibibytes = dict.fromkeys(pages, 0)
+        self._end = 0
+        if origin is None:
+            origin = min(reader.first_bin or current_bin() for reader in self._readers.values())
+        self.origin = origin
+        for reader in self._readers.values():
+            reader.origin = origin
+
+    def running(self, pe: int) -> tuple[str, float] | None:
+        name, since = self._readers[pe].running()
+        return (self._names[name], (current_bin() - since) / 1000) if name >= OTHER else None
+
+    def read(self, until: int, *, latest: bool, last: bool) -> Frame:
+        """The frame from the end of the one before up to `until`, within one window.
+
+        Counts that a page does not keep by time go into the `latest` frame of a reading.
+        """
+        readers = self._readers.values()
+        frame = Frame(self._names, min(reader.cursor for reader in readers), until)
+        slot, second = (until - 1) // TICK_MS, (until - 1) // WINDOW_MS
+        ends_window = last or until % WINDOW_MS == 0
+        for reader in readers:
+            reader.read_time(until, last)
+            reader.read_labels(self._end, until)
+        if latest:
+            # Receipts are read after sends, so a message that passes meanwhile is never taken for a queued one.
+            for reader in readers:
+                reader.read_sent(slot)
+            for reader in readers:
+                reader.read_received(slot)
+            for reader in readers:
+                reader.read_calls(slot, until)
+                frame.marks += reader.read_marks()
+        if ends_window or (latest and until < WINDOW_MS):
+            for reader in readers:
+                reader.read_grains(second)
+                self._read_memory(reader, slot)
+        if ends_window:
+            frame.windows = {second: self._filters.measure(self._window.take(), self._names)}
+        frame.tables = {name: rows.take() for name, rows in self._sums.items() if len(rows)}
+        self._end = until
+        return frame
+
+    def _read_memory(self, reader: PageReader, slot: int) -> None:
+        try:
+            with open(f"/proc/{reader.pid}/statm", "rb", buffering=0) as file:
+                resident = int(file.read().split()[1]) * mmap.PAGESIZE // 1024
+        except OSError:  # the PE has not started, or is gone
+            return
+        if resident and (change := resident - self._kibibytes[reader.pe]):
+            self._kibibytes[reader.pe] = resident
+            self._sums["gauges"].extend([(reader.pe // self._job.pes_per_row, slot, 0, change)])

@@ -1,0 +1,1 @@
+"""The browser viewer: a process of its own that serves one page on loopback."""
