@@ -20,7 +20,7 @@ from charmlike.runtime.sync.futures import Future
 from charmlike.runtime.sync.select import as_ready
 
 ChareClass = TypeVar("ChareClass", bound=type[Chare])
-Source = TypeVar("Source", bound=Future[Any] | Channel) if TYPE_CHECKING else TypeVar("Source")
+Source = TypeVar("Source", bound="Future[Any] | Channel")
 
 Charm4PyError = CharmlikeError  # so that replacing the package's name is enough to port a program
 

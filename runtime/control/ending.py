@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -52,10 +53,8 @@ class Ending:
     def fail(self, report: str, error: BaseException | None) -> None:
         self.supervisor.fail(report.rstrip(), None if error is None else pickle_error(error))
         self.stop()
-        try:
+        with suppress(CharmlikeError):  # the backlog is full, and the supervisor will stop them
             self.services.tell(self.others, self.stop, quiet=True, urgent=True)
-        except CharmlikeError:
-            pass  # the backlog is full, and the supervisor will stop them
 
     def stop(self) -> None:
         self.scheduler.stop()

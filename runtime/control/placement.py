@@ -54,7 +54,8 @@ class Placement:
             collection = target_of(proxy)[0]
             for slot, pe in zip(slots, pes, strict=True):
                 if pe == self.services.pe and (element := collection.elements[slot]) is not None:
-                    element.seats = dict.fromkeys({collection.id, *busy}, collection.route(slot)) | (element.seats or {})
+                    seats = dict.fromkeys({collection.id, *busy}, collection.route(slot))
+                    element.seats = seats | (element.seats or {})
                     self.displaced.append(element)
                 collection.away.pop(slot, None)
             collection.reroute(slots, pes)

@@ -68,7 +68,7 @@ def team_progress(team: Team) -> dict[str, Any]:
     seats = ((collection, slot) for collection, slots in team.parts for slot in slots)
     members = Counter(count for count in counts if count is not None)
     fewest = min(members, default=0)
-    slowest = []
+    slowest: list[str] = []
     for (collection, slot), count in zip(seats, counts, strict=True):
         if count == fewest and len(slowest) < NAMES_KEPT:
             slowest.append(collection.name_of(slot))

@@ -1,0 +1,38 @@
+from collections.abc import Callable
+from typing import Any
+
+from charmlike.runtime.chares.classes import Method
+from charmlike.runtime.chares.collection import Collection
+from charmlike.runtime.chares.conditions import HeldCalls
+from charmlike.runtime.chares.proxy import Proxy
+from charmlike.runtime.scheduler.tasks import Activation, Task
+
+class Element:
+    chare: Any
+    collection: Collection
+    slot: int
+    load: int
+    rank: int
+    active: int
+    constructing: bool
+    destroyed: bool
+    counted: bool
+    pinned: bool
+    indexless: bool
+    holding: HeldCalls | None
+    pipes: Any
+    seats: dict[int, int] | None
+    unseated: list[Any] | None
+    def embody(self, chare: object, proxy: Proxy) -> int: ...
+
+class Tally: ...
+class Holding(Task): ...
+
+class Call(Activation):
+    element: Element
+    method: Method
+    args: tuple[Any, ...]
+    keywords: tuple[str, ...] | None
+
+def element_of(chare: object) -> Element: ...
+def hold_calls_with(holding_class: Callable[[Element], Holding]) -> None: ...

@@ -1,0 +1,15 @@
+from typing import Any
+
+class Task:
+    stack: Any
+    def describe(self) -> str: ...
+
+class Activation(Task):
+    awaited: object
+
+class ReadyQueue: ...
+class Timer: ...
+
+class Timers:
+    pending: int
+    fired: int
