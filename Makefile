@@ -5,6 +5,7 @@ BIN := .venv/bin
 
 build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
+	$(BIN)/python -m compileall -q charmlike runtime lb viz
 
 # nproc knows nothing of a container's CPU quota, and follows OMP_NUM_THREADS.
 CORES = $$($(BIN)/python -c "from charmlike.launch.linux import usable_cores; print(usable_cores())")

@@ -28,6 +28,9 @@ Charm4PyError = CharmlikeError  # so that replacing the package's name is enough
 class Readonlies:
     """Attributes that the entry sets before it first suspends are on every PE before any method runs there."""
 
+    def __reduce__(self) -> str:
+        return "readonlies"
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
@@ -49,6 +52,9 @@ class Charm:
         self._started = False
         self._pe: Pe | None = None
         self._job_id = ""
+
+    def __reduce__(self) -> str:
+        return "charm"  # a function that travels by value must find the receiver's, not a copy of the sender's
 
     @property
     def _running(self) -> Pe:

@@ -9,6 +9,8 @@ from importlib import import_module
 from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
+from charmlike.launch.member import join  # importing it claims this PE's place, before a subprocess can
+from charmlike.launch.options import split_runtime_options
 from charmlike.options import Options
 from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.classes import check_entry, validate
@@ -41,9 +43,6 @@ def check_classes(classes: Iterable[type[Chare]], modules: Iterable[str]) -> Non
 
 
 def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, readonlies: object) -> NoReturn:
-    from charmlike.launch.member import join
-    from charmlike.launch.options import split_runtime_options
-
     args, _ = split_runtime_options(sys.argv)
     note_script_names()
     member = join()

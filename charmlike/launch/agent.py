@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import signal
 import socket
 from collections.abc import Callable, Coroutine
@@ -47,7 +48,7 @@ class Agent:
         self._output = Output(streams, self._on_output_error)
         self._processes = [Process(pe) for pe in range(plan.pes)]
         hosts = (tuple(range(plan.pes)),)
-        self._welcome = wire.encode("welcome", hosts, cores, linux.usable_memory())
+        self._welcome = wire.encode("welcome", str(os.getpid()), hosts, cores, linux.usable_memory())
         self._transport = linux.anonymous_file("transport")
         self._stack = linux.anonymous_file("stack")
         self._pages = {pe: linux.anonymous_file("profile") for pe in range(plan.pes)}
@@ -319,7 +320,7 @@ class Agent:
         if snapshots := [process.snapshot.result() for process in asked if process.snapshot.done()]:
             from charmlike.runtime.stuck import describe
 
-            lines.append(describe(snapshots).rstrip("\n"))
+            lines += describe(snapshots).splitlines()
         for process in asked:
             if not process.snapshot.done():
                 running = self._watch.running(process.pe)

@@ -1,16 +1,17 @@
 """A job as a function call."""
 
+import io
 import os
 import pickle
-import sys
 from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from charmlike.launch import linux, plan, shipping
 from charmlike.launch.caller import run_launcher
 from charmlike.launch.options import RUNTIME_OPTIONS, nearest
 from charmlike.launch.outcome import Outcome
 from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.reductions.reducers import custom_reducers
 
 T = TypeVar("T")
 
@@ -36,18 +37,16 @@ def run(main: Callable[..., T], /, *args: Any, pes: int = 1, **options: Any) -> 
         arguments = ["-m", "charmlike.launch.callee", name, *map(str, descriptors), *flags]
         plan.parse(arguments)
         try:
-            definitions = shipping.send(request, (main, args, _custom_reducers()))
+            definitions = shipping.send(request, (main, args, custom_reducers()))
         except (pickle.PicklingError, TypeError) as error:
             error.add_note(f"charmlike.run sends {name}, its arguments and the globals that it uses to other processes")
             raise
         request.flush()
         outcome = run_launcher(arguments, descriptors)
-        reply.seek(0)
-        replied = os.fstat(reply.fileno()).st_size > 0
         if outcome.status or outcome.report:
-            raise _failure(outcome, reply if replied else None, definitions)
-        value: T = shipping.receive_back(reply, definitions)[1] if replied else None  # type: ignore[assignment]
-        return value
+            raise _failure(outcome, definitions)
+        # There is no reply if the job was ended before `main` returned.
+        return cast(T, shipping.receive_back(reply, definitions) if os.fstat(reply.fileno()).st_size else None)
 
 
 def _scratch(purpose: str) -> IO[bytes]:
@@ -74,19 +73,13 @@ def _as_flags(options: dict[str, Any]) -> list[str]:
     return flags
 
 
-def _custom_reducers() -> list[Any]:
-    reducers = sys.modules.get("charmlike.runtime.reductions.reducers")
-    return reducers.custom_reducers() if reducers else []
-
-
-def _failure(outcome: Outcome, reply: IO[bytes] | None, definitions: shipping.Definitions) -> BaseException:
+def _failure(outcome: Outcome, definitions: shipping.Definitions) -> BaseException:
     report = outcome.report or f"the job exited with status {outcome.status}"
     if outcome.error is None:
         return CharmlikeError(report)
     try:
-        raised, error = shipping.receive_back(reply, definitions) if reply else (False, None)
-        failure: BaseException = error if raised else pickle.loads(outcome.error)
+        error: BaseException = shipping.receive_back(io.BytesIO(outcome.error), definitions)
     except Exception:  # the report tells all that the exception would have
         return CharmlikeError(report)
-    failure.add_note(report)
-    return failure
+    error.__notes__ = [*(note for note in getattr(error, "__notes__", ()) if note not in report), report]
+    return error

@@ -1,7 +1,6 @@
 """The program that every PE runs for `charmlike.run`."""
 
 import sys
-from contextlib import suppress
 from types import ModuleType
 
 from charmlike import charm
@@ -15,23 +14,14 @@ def serve(request: int, reply: int) -> None:
         (main, args, reducers), definitions = shipping.receive(file)
     install_reducers(reducers)
 
-    def answer(*, raised: bool, result: object) -> None:
+    def entry(_: list[str]) -> None:
+        value = main(*args)
         with open(f"/proc/self/fd/{reply}", "wb") as file:
             try:
-                shipping.send_back(file, (raised, result), definitions)
-            except BaseException as error:
-                file.truncate(0)
-                error.add_note("while pickling the result for the caller of charmlike.run")
+                shipping.send_back(file, value, definitions)
+            except Exception as error:
+                error.add_note("while pickling the value for the caller of charmlike.run")
                 raise
-
-    def entry(_: list[str]) -> None:
-        try:
-            value = main(*args)
-        except Exception as error:
-            with suppress(Exception):  # then the runtime's own account of it has to do
-                answer(raised=True, result=error)
-            raise
-        answer(raised=False, result=value)
         charm.exit()
 
     charm.start(entry)

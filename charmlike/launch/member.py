@@ -24,7 +24,8 @@ ticket.claim_exported()
 class Member:
     """A PE's place in its job. It is the runtime's `Supervisor`."""
 
-    def __init__(self, layout: Layout, transport_fd: int, profile_fd: int, stack_fd: int) -> None:
+    def __init__(self, job_id: str, layout: Layout, transport_fd: int, profile_fd: int, stack_fd: int) -> None:
+        self.job_id = job_id
         self.layout = layout
         self.transport_fd = transport_fd
         self.profile_fd = profile_fd
@@ -90,11 +91,11 @@ def _raise_unremarked() -> None:
 
 
 class _LaunchedMember(Member):
-    def __init__(self, inbox: wire.Inbox, layout: Layout, descriptors: list[int]) -> None:
+    def __init__(self, inbox: wire.Inbox, job_id: str, layout: Layout, descriptors: list[int]) -> None:
         self._inbox = inbox
         self._sending = allocate_lock()
         self._attention_deferred = False
-        super().__init__(layout, *descriptors)
+        super().__init__(job_id, layout, *descriptors)
         os.register_at_fork(after_in_child=inbox.connection.close)
 
     def _announce(self, outcome: Outcome) -> None:
@@ -153,4 +154,5 @@ def _join(held: ticket.Ticket) -> Member:
         inbox.feed(inbox.connection.recv(1 << 16))
     if len(descriptors) < 3:
         raise OSError("too many files are open for this PE to join its job; raise the limit with `ulimit -n`")
-    return _LaunchedMember(inbox, Layout(held.pe, *welcome[1:]), descriptors)
+    _, job_id, *host = welcome
+    return _LaunchedMember(inbox, job_id, Layout(held.pe, *host), descriptors)

@@ -42,9 +42,6 @@ class Program:
         """Do once, before the PEs are forked, what each of them would."""
         if self.executable:
             return
-        import charmlike.launch.member
-
-        getattr(charmlike, "charm", None)
         # Not numpy.random, which would give every PE the same seed. NumPy's BLAS restarts its threads after a fork.
         if self._begins_by_importing_numpy():
             with suppress(Exception):  # the script's own import will raise it again

@@ -4,14 +4,19 @@ Code from a module that a PE can import travels by name. The rest (a script, a n
 value, and is installed in a module of the same name on the PE, so that it behaves as if that module had run there.
 """
 
+import linecache
+import marshal
+import os
 import pickle
 import sys
 import threading
 from importlib.util import find_spec
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
+
+from charmlike.runtime.codec.exceptions import reduce_exception
 
 Definitions = list[Any]  # the classes and functions that travelled by value, in the same order on both sides
 
@@ -24,7 +29,8 @@ def send(file: IO[bytes], cargo: object) -> Definitions:
     with _by_value_registry:
         try:
             pickler.dump(cargo)
-            pickler.dump((list(pickler.definitions), pickler.names))  # only references, to what the first dump wrote
+            # The definitions are only references here, to what the first dump wrote.
+            pickler.dump((list(pickler.definitions), pickler.names, pickler.sources))
         finally:
             for module in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -35,7 +41,9 @@ def receive(file: IO[bytes]) -> tuple[Any, Definitions]:
     sys.path[:] = pickle.load(file)
     unpickler = pickle.Unpickler(file)
     cargo = unpickler.load()
-    definitions, names = unpickler.load()
+    definitions, names, sources = unpickler.load()
+    for filename, lines in sources.items():
+        linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
     for (module, name), definition in names.items():
         _namespace(module)[name] = definition
     return cargo, definitions
@@ -50,7 +58,11 @@ def receive_back(file: IO[bytes], definitions: Definitions) -> Any:
         def find_class(self, module: str, name: str) -> Any:
             if (module, name) == (__name__, _callers_own.__name__):
                 return definitions.__getitem__
-            return super().find_class(module, name)
+            found = super().find_class(module, name)
+            # The runtime pickles an error's class by value. cloudpickle sees that it is ours, yet refills it.
+            if module.startswith("cloudpickle") and name == "_class_setstate":
+                return lambda cls, state: cls if any(cls is own for own in definitions) else found(cls, state)
+            return found
 
     return Unpickler(file).load()
 
@@ -60,12 +72,18 @@ class _Outbound(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=5)
         self.definitions: Definitions = []
         self.names: dict[tuple[str, str], object] = {}  # those that stand at the top level of their modules
+        self.sources: dict[str, list[str]] = {}  # of code that is in no file, such as a notebook's cells
         self.registered: list[ModuleType] = []
         self._considered: set[str] = set()
 
     def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, CodeType):  # cloudpickle would drop the file's name, which tracebacks need
+            name = thing.co_filename
+            if name not in self.sources and not os.path.exists(name):
+                self.sources[name] = linecache.getlines(name)
+            return marshal.loads, (marshal.dumps(thing),)
         if not isinstance(thing, type | FunctionType):
-            return super().reducer_override(thing)
+            return _reduce_instance(thing)
         self._consider(thing.__module__)
         reduced = super().reducer_override(thing)
         if reduced is not NotImplemented:
@@ -123,7 +141,7 @@ def _namespace(name: str) -> dict[str, Any]:
 
 
 class _Homebound(cloudpickle.Pickler):  # type: ignore[misc]
-    """Refers to the caller's own definitions. Loading copies of its classes would overwrite their methods."""
+    """Refers to the caller's own definitions, in place of sending copies of them."""
 
     def __init__(self, file: IO[bytes], definitions: Definitions) -> None:
         super().__init__(file, protocol=5)
@@ -132,7 +150,11 @@ class _Homebound(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: object) -> Any:
         if id(thing) in self._positions:
             return _callers_own, (self._positions[id(thing)],)
-        return super().reducer_override(thing)
+        return super().reducer_override(thing) if isinstance(thing, type | FunctionType) else _reduce_instance(thing)
+
+
+def _reduce_instance(thing: object) -> Any:
+    return reduce_exception(thing) if isinstance(thing, BaseException) else NotImplemented
 
 
 def _callers_own(position: int) -> Any:

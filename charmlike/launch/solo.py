@@ -19,8 +19,8 @@ class SoloMember(Member):
     def __init__(self) -> None:
         layout = Layout(0, ((0,),), linux.usable_cores(), linux.usable_memory())
         transport, profile, stack = map(linux.anonymous_file, ("transport", "profile", "stack"))
-        super().__init__(layout, transport, profile, stack)
         self._agent = _spawn_agent(profile, stack)
+        super().__init__(str(self._agent), layout, transport, profile, stack)
         os.environ[MARK] = str(self._agent)
         atexit.register(self._dismiss_agent)
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:

@@ -51,7 +51,7 @@ def test_a_wrapper_is_run_as_it_is():
 def test_a_subprocess_of_a_pe_is_a_job_of_its_own(wrapper):
     files = {
         "inner.py": joined("print('inner', member.layout.pes); finish(7)"),
-        "job.py": "import charmlike.launch.member, subprocess, sys\n"
+        "job.py": "import charmlike, subprocess, sys\n"
         "assert subprocess.run([sys.executable, 'inner.py']).returncode == 7\n" + joined("sys.exit(member.leave())"),
     }
     result = run([*CHARMLIKE, "run", "+p2", *wrapper, "job.py"], files=files)
