@@ -52,7 +52,7 @@ def ask(
 
 
 def history(job_id: str, decoder: Decoder, ms: int, wait: float, timeout: float) -> Iterator[Frame]:
-    """The frames that reach into the last `ms` milliseconds."""
+    """The frames of the last `ms` milliseconds."""
     for data in ask(job_id, {"want": "history", "ms": ms}, wait, timeout):
         yield from decoder.feed(data)
     if not decoder.ended:

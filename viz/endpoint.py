@@ -8,8 +8,9 @@ from typing import Any
 
 from charmlike.viz import wire
 from charmlike.viz.address import is_own
-from charmlike.viz.frame import Frame
+from charmlike.viz.frame import Frame, crop
 from charmlike.viz.history import Backlog, History
+from charmlike.viz.job import JobInfo
 
 MAX_CLIENTS = 256
 MAX_STREAMS = 16
@@ -24,10 +25,11 @@ Answer = Callable[[dict[str, Any]], Awaitable[bytes]]
 class LiveStream:
     """The sink that keeps the history and feeds each attached client at the client's own pace."""
 
-    def __init__(self, opening: bytes) -> None:
+    def __init__(self, job: JobInfo, started: float) -> None:
         self.history = History()
         self.bytes_sent = 0
-        self._opening = opening
+        self._job = job
+        self._opening = wire.opening(job, started)
         self._backlogs: set[Backlog] = set()
 
     def add(self, frame: Frame) -> None:
@@ -40,11 +42,11 @@ class LiveStream:
             backlog.close()
 
     async def excerpt(self, since: int) -> bytes:
-        """A whole recording of the frames that end after `since`."""
+        """A whole recording of the run from the millisecond `since` on."""
         encoder = wire.Encoder()
         records = [self._opening]
         for frame in self.history.frames(since):
-            records.append(encoder.encode(frame))
+            records.append(encoder.encode(crop(self._job, frame, since)))
             await asyncio.sleep(0)
         return b"".join([*records, wire.ending()])
 

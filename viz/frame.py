@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,6 +118,19 @@ def add_windows(held: Windows, new: Windows, merge_states: MergeStates | None) -
     if len(held) > MAX_WINDOWS:
         for second in sorted(held)[:-MAX_WINDOWS]:
             del held[second]
+
+
+def crop(job: JobInfo, frame: Frame, since: int) -> Frame:
+    """Without the slots that end before `since`, rounded down to a slot of the PEs' rows."""
+    step = job.slot_ms["rows"] * frame.scale
+    start = since // step * step
+    if start <= frame.start:
+        return frame
+    tables = dict(frame.tables)
+    for name in tables.keys() & job.slot_ms:
+        slots = tables[name][:, SCHEMAS[name].columns.index("slot")]
+        tables[name] = tables[name][slots >= start // (job.slot_ms[name] * frame.scale)]
+    return replace(frame, start=start, tables={name: table for name, table in tables.items() if len(table)})
 
 
 def worth_showing(job: JobInfo, running: Table) -> Table:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from charmlike.viz import plugins, wire
+from charmlike.viz import plugins
 from charmlike.viz.address import address
 from charmlike.viz.endpoint import Endpoint, LiveStream
 from charmlike.viz.filters import Filters
@@ -55,7 +55,7 @@ class Monitor:
         self._filters = Filters(plugins.create("CHARMLIKE_FILTERS"))
         self._source = source(job, pages, self._names, self._filters, tree.origin_bin if tree else None)
         self._started = time.time() - self._now() / 1000
-        self._stream = LiveStream(wire.opening(job, self._started))
+        self._stream = LiveStream(job, self._started)
         self._endpoint = Endpoint(self._answer, None if self._host else self._stream)
         self._overlay: Overlay | None = None
         self._sinks: list[Sink] = []

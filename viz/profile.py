@@ -62,8 +62,9 @@ class Profile:
         rows, begins, ends = self._period.spans("profile", 1)
         columns = np.zeros(len(self._period.names), np.int64)
         columns[self._ids] = range(len(self._ids))
-        pes = self._spread(columns[rows[:, 0]], len(self._ids), rows[:, 2], begins, ends, self.bin_seconds)
-        return pes / float(self.pes)
+        shares: Floats = self._spread(columns[rows[:, 0]], len(self._ids), rows[:, 2], begins, ends, self.bin_seconds)
+        shares /= self.pes
+        return shares
 
     @cached_property
     def pe_timeline(self) -> Floats:

@@ -267,6 +267,14 @@ cdef class Driver:
     def received(self):
         self.recorder.received()
 
+    @staticmethod
+    def clock_readings(size_t count):
+        """Only read the clock, which is the least that recording could cost."""
+        cdef uint64_t last = 0
+        for _ in range(count):
+            last ^= ticks()
+        return last
+
     def messages(self, str name, size_t count):
         """Record `count` empty methods that each send one message to this PE."""
         cdef Recorder recorder = self.recorder

@@ -56,7 +56,7 @@ def test_a_job_is_found_asked_and_recorded(tmp_path):
             assert host.job.id in client.job_ids()
             assert await asyncio.to_thread(client.stack, host.job.id, 1) == "the stack of PE 1"
             recent = await asyncio.to_thread(viz.recent, host.job.id, 0.05)
-            assert recent.seconds >= 0.05
+            assert 0.05 <= recent.seconds < 0.1
             assert recent.busy == pytest.approx([1, 0], abs=0.2)
         assert host.job.id not in client.job_ids()
 

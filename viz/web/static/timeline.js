@@ -21,7 +21,7 @@ export function shareLines(store, series, column) {
 
 export function drawChart(store, view, pointer, cursor) {
   const plot = new Plot(byId("chart"), TOP + HEIGHT + AXIS, view);
-  const grid = new Grid(plot, store.end, 1, 3);
+  const grid = new Grid(plot, store.end, 1, 1.5);
   const [series] = store.shares("profile", grid);
   plot.stack(grid, store.layers(series), TOP, HEIGHT);
   for (const share of [0, 0.25, 0.5, 0.75, 1]) {
