@@ -211,7 +211,7 @@ cdef class Collection:
         """Where a broadcast must go."""
         cdef uint64_t pes = self.scheduler.post.pes
         by_blocks = self.form == DENSE and not self.descriptor.map_id and not self.routes.count
-        return range(max(1, min(pes, self.size)) if by_blocks else pes)
+        return range(min(pes, self.size or 1) if by_blocks else pes)
 
     cpdef bint awaits(self, uint64_t slot) except -1:
         """Whether the message that creates this member here, or its collection, has still to come."""

@@ -13,6 +13,7 @@ from charmlike.runtime.scheduler.tasks cimport Task
 cdef class Sweep(Task):
     cdef list elements
     cdef Py_ssize_t position
+    cdef Call last  # used again if nothing else refers to it
     cdef Method method  # None if the elements' classes differ
     cdef object method_key
     cdef tuple values
@@ -25,6 +26,7 @@ cdef class Sweep(Task):
     cdef bint among_collections
 
     cdef int load(self, Message message) except -1
+    cdef bint prepare(self, Call call) except -1
     cpdef Call next_call(self)
 
 

@@ -1,6 +1,8 @@
 """Calls and broadcasts as they arrive: from a message to tasks."""
 
 cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uint32_t
 
@@ -32,27 +34,38 @@ cdef object DESTROY = <uint32_t>name_hash("ckDestroy")
 
 cdef class CallHandler(Handler):
     cdef Directory directory
+    cdef Call last  # used again if nothing else refers to it
 
     def __cinit__(self, Directory directory):
         self.directory = directory
+        self.last = new_call(None, None)
         directory.scheduler.mailbox.register(CALL, self)
 
     cdef int handle(self, Message message) except -1:
         cdef Element element = locate(self.directory, message)
         if element is None:
             return 0
-        cdef ChareClass chare_class = element.collection.chare_class
-        cdef Call call = new_call(element, <Method>chare_class.by_id.get(message.header.method))
+        if _Py_REFCNT(<PyObject*>self.last) > 1:
+            self.last = new_call(None, None)
+        cdef Call call = self.last
+        if call.element is not element or call.method is None or call.method.id != message.header.method:
+            call.element = element
+            call.method = <Method>element.collection.chare_class.by_id.get(message.header.method)
         call.reply = message.reply
         call.relayed = message.header.flags & RELAYED
-        try:
-            if call.method is None or message.header.flags & HAS_NAME:
-                call.method = find_method(chare_class, read_method_key(message))
-            call.args = message.read_values(message.header.count)
-        except Exception as error:
-            return refuse(self.directory, message, error, f"receiving a call of {element}")
+        if call.method is not None and not message.header.flags & (HAS_NAME | MUTABLE):
+            call.args = message.read_values(message.header.count)  # nothing was pickled, so nothing can go wrong
+        else:
+            try:
+                if call.method is None or message.header.flags & HAS_NAME:
+                    call.method = find_method(element.collection.chare_class, read_method_key(message))
+                call.args = message.read_values(message.header.count)
+            except Exception as error:
+                return refuse(self.directory, message, error, f"receiving a call of {element}")
         if message.header.flags & HAS_KEYWORDS:
             split_keywords(call)
+        elif call.keywords is not None:
+            call.keywords = None
         self.directory.scheduler.ready.append(call)
         return 0
 
@@ -145,25 +158,18 @@ cdef class Sweep(Task):
     cpdef Call next_call(self):
         cdef Call call
         while self.position < len(self.elements):
-            call = new_call(<Element>self.elements[self.position], self.method)
+            if self.last is None or _Py_REFCNT(<PyObject*>self.last) > 1:
+                self.last = new_call(None, self.method)
+                self.last.relayed = True
+                self.last.tally = self.tally
+            call = self.last
+            call.element = <Element>self.elements[self.position]
             self.position += 1
-            call.relayed = True
-            call.tally = self.tally
             if self.keyed:
                 call.key = call.element.order_key(self.among_collections)
-            try:
-                if self.method is None:
-                    call.method = find_method(call.element.collection.chare_class, self.method_key)
-                if self.message is None:
-                    call.args = self.values
-                else:
-                    self.message.cursor = self.arguments
-                    self.message.may_keep = self.position == len(self.elements)
-                    call.args = self.message.read_values(self.message.header.count)
-            except Exception as error:
-                if self.tally is None:
-                    raise
-                self.tally.add(call.key, Raised(error, self.describe(), call.element.collection.scheduler.post.pe), True)
+            if self.method is not None and self.message is None:
+                call.args = self.values
+            elif not self.prepare(call):
                 continue
             if self.has_keywords:
                 split_keywords(call)
@@ -173,6 +179,23 @@ cdef class Sweep(Task):
                 self.message = self.values = None
             return call
         return None
+
+    cdef bint prepare(self, Call call) except -1:
+        try:
+            if self.method is None:
+                call.method = find_method(call.element.collection.chare_class, self.method_key)
+            if self.message is None:
+                call.args = self.values
+            else:
+                self.message.cursor = self.arguments
+                self.message.may_keep = self.position == len(self.elements)
+                call.args = self.message.read_values(self.message.header.count)
+        except Exception as error:
+            if self.tally is None:
+                raise
+            self.tally.add(call.key, Raised(error, self.describe(), call.element.collection.scheduler.post.pe), True)
+            return False
+        return True
 
     def describe(self):
         return f"the delivery of a call to {self.elements[max(0, self.position - 1)]}"

@@ -49,7 +49,6 @@ cdef class Call(Activation):
 
     cdef bint passes(self) except -1
     cdef int succeed(self, object result) except -1
-    cdef int fail(self, object error) except -1
     cdef int abandon(self) except -1
 
 

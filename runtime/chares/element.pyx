@@ -94,11 +94,8 @@ cdef class Call(Activation):
                 if element.holding is None:
                     element.holding = new_holding(element)
                 return (<Holding>element.holding).hold(self)
-            result = scheduler.call(self, method.name, element.chare, self.args, self.keywords)
-        except Exception as error:
-            if not self.reply and self.tally is None:
-                raise
-            return self.fail(error)
+            args, self.args = self.args, None
+            result = scheduler.call(self, method.name, element.chare, args, self.keywords)
         finally:
             element.active -= 1
             element.constructing &= not constructs
@@ -120,17 +117,13 @@ cdef class Call(Activation):
         return 0
 
     cdef int succeed(self, object result) except -1:
-        try:
-            if self.tally is not None:
-                return self.tally.add(self.key, result, False)
-            result = (result, False) if self.relayed else result
-            return self.element.collection.directory.futures.send(self.reply, result, ENDS_LOAN)
-        except CharmlikeError as error:
-            error.args = (f"{self.method.label} could not return its result: {error}",)
-            return self.fail(error)
+        if self.tally is not None:
+            return self.tally.add(self.key, result, False)
+        result = (result, False) if self.relayed else result
+        return self.element.collection.directory.futures.send(self.reply, result, ENDS_LOAN)
 
     cdef int fail(self, object error) except -1:
-        if not self.reply and self.tally is None:
+        if not self.reply and self.tally is None or not isinstance(error, Exception):
             raise error
         raised = Raised(error, self.describe(), self.element.collection.scheduler.post.pe)
         if self.tally is not None:
@@ -144,7 +137,7 @@ cdef class Call(Activation):
         if self.tally is not None:
             return self.tally.skip()
         if not self.relayed:
-            return self.fail(CharmlikeError(f"{self.element} was destroyed before this call could run"))
+            raise CharmlikeError(f"{self.element} was destroyed before this call could run")
         return self.element.collection.directory.futures.send(self.reply, None, ENDS_LOAN) if self.reply else 0
 
     def describe(self):

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject_GenericGetAttr, PyTypeObject
+from cpython.ref cimport _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
@@ -12,6 +13,7 @@ from charmlike.runtime.codec.reader cimport Decoder, Reader, read, read_word
 from charmlike.runtime.scheduler.message cimport BROADCAST, CALL, HAS_PRIORITY, HAS_REPLY, MUTABLE, Post, header_of
 from charmlike.runtime.sync.futures cimport Future, Gathering
 
+import sys
 from operator import index as as_integer
 
 from charmlike.runtime.errors import ArgumentError, BacklogError, CharmlikeError
@@ -29,6 +31,7 @@ cdef enum:
     MOST_ARGUMENTS = 65_000
 
 cdef Directory active = None
+cdef RemoteMethod last_remote = None  # used again if nothing else refers to it
 cdef frozenset OWN_NAMES = frozenset({"ckInsert", "ckDoneInserting", "ckLocalBranch", "issec", "section"})
 
 
@@ -41,9 +44,8 @@ cdef class Proxy(Encodable):
         raise TypeError("proxies come from Chare(), Group() and Array()")
 
     def __getattribute__(self, name):
-        cdef ChareClass chare_class = self.collection.chare_class
-        if chare_class is not None and self.reach != PART:
-            method = chare_class.methods.get(name)
+        if self.collection.chare_class is not None and self.reach != PART:
+            method = self.collection.chare_class.methods.get(name)
             if method is not None:
                 return remote_method(self, <Method>method, <str>name)
         return attribute(self, name)
@@ -208,12 +210,16 @@ cdef class RemoteMethod(Encodable):
 
 
 cdef inline RemoteMethod remote_method(Proxy proxy, Method method, str name):
-    cdef RemoteMethod remote = RemoteMethod.__new__(RemoteMethod)
-    remote.vectorcall = <void*>call_remote
-    remote.proxy = proxy
-    remote.method = method
-    remote.name = name
-    return remote
+    global last_remote
+    if last_remote is None or _Py_REFCNT(<PyObject*>last_remote) > 1:
+        last_remote = RemoteMethod.__new__(RemoteMethod)
+        last_remote.vectorcall = <void*>call_remote
+    if last_remote.proxy is not proxy:
+        last_remote.proxy = proxy
+    if last_remote.name is not name or last_remote.method is not method:
+        last_remote.method = method
+        last_remote.name = name
+    return last_remote
 
 
 cdef enum Answer:
@@ -249,12 +255,22 @@ cdef object call_remote(RemoteMethod remote, PyObject** args, size_t flagged_cou
             keywords = ()
     if values is not None:
         args, count = PySequence_Fast_ITEMS(values), len(values)
+    cdef bint sent = False
     try:
-        return send_call(remote, args, count, keywords, answer, priority)
-    except (ArgumentError, BacklogError) as error:
+        future = send_call(remote, args, count, keywords, answer, priority)
+        sent = True
+    finally:  # unlike `except`, it costs nothing when all goes well
+        if not sent:
+            name_the_call(sys.exception(), remote)
+    return future
+
+
+cdef int name_the_call(object error, RemoteMethod remote) except -1:
+    if isinstance(error, (ArgumentError, BacklogError)):
         sender = remote.proxy.collection.scheduler.running
         where = "" if sender is None else f"{sender.describe()} on "
-        raise type(error)(f"{where}PE {remote.proxy.collection.scheduler.post.pe} calling {remote}: {error}") from None
+        error.args = (f"{where}PE {remote.proxy.collection.scheduler.post.pe} calling {remote}: {error}",)
+    return 0
 
 
 cdef object send_call(

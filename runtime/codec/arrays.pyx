@@ -8,7 +8,7 @@ from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy, strcpy
 
 from charmlike.runtime.transport.base cimport reserve
-from charmlike.runtime.transport.heap cimport LINE, Block, Heap, contents
+from charmlike.runtime.transport.heap cimport LINE, Block, Heap, contents, copy_bulk
 
 import pickle
 import sys
@@ -158,7 +158,7 @@ cdef int write_array(Packet packet, object value) except -1:
     else:
         target = reserve(packet, size)
     if order:
-        memcpy(target, PyArray_DATA(array), size)
+        copy_bulk(target, <char*>PyArray_DATA(array), size)
     else:
         view = new_array(dtype, ndim, PyArray_DIMS(array), target, False)
         PyArray_CopyInto(<PyArrayObject*>view, array)
@@ -198,7 +198,7 @@ cdef object read_array(Envelope envelope, char** cursor, bint may_keep):
     else:
         cursor[0] += size
     array = new_array(<PyArray_Descr*>dtype, layout.ndim, shape, NULL, layout.flags & FORTRAN)
-    memcpy(PyArray_DATA(<PyArrayObject*>array), data, size)
+    copy_bulk(<char*>PyArray_DATA(<PyArrayObject*>array), data, size)
     return array
 
 

@@ -1,4 +1,7 @@
 cimport cython
+from cpython.list cimport PyList_GET_SIZE
+from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT
 
 from charmlike.runtime.codec.reader cimport Decoder
 from charmlike.runtime.codec.writer cimport Writer
@@ -9,23 +12,20 @@ from charmlike.runtime.transport.heap cimport Heap
 cdef class Codec:
     cdef Heap heap
     cdef list decoders
-    cdef Writer free
+    cdef Writer usual
 
     cdef inline Writer writer(self):
-        """An empty writer. Each use takes its own, as pickling runs user code, which may send."""
-        cdef Writer writer = self.free
-        if writer is None:
+        """An empty writer. The usual one may be in use, as pickling runs user code, which may send."""
+        if _Py_REFCNT(<PyObject*>self.usual) > 1:
             return Writer(self.heap)
-        self.free = writer.next_free
-        writer.next_free = None
-        return writer
+        if self.usual.cursor != self.usual.inline_buffer:  # its last use failed
+            self.recycle(self.usual)
+        return self.usual
 
     cdef inline int recycle(self, Writer writer) except -1:
         writer.clear()
-        if writer.loans:
+        if PyList_GET_SIZE(writer.loans):
             writer.loans = []
-        writer.next_free = self.free
-        self.free = writer
         return 0
 
     cdef int register(self, int tag, Decoder decoder) except -1

@@ -11,6 +11,7 @@ cdef class Codec:
     def __cinit__(self, Heap heap):
         self.heap = heap
         self.decoders = [None] * TAGS
+        self.usual = Writer(heap)
 
     cdef int register(self, int tag, Decoder decoder) except -1:
         self.decoders[tag] = decoder

@@ -21,7 +21,6 @@ cdef class Writer(Packet):
     cdef IdTable seen_numbers
     cdef list seen_later
     cdef object pickler
-    cdef Writer next_free
 
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1
     cdef int write_pickled(self, tuple values) except -1

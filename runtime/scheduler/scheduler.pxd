@@ -41,6 +41,7 @@ cdef class Scheduler:
     cdef uint64_t next_timer
     cdef uint64_t next_tidy
 
+    cdef int recover(self, Task task, object error) except -1
     cdef int await_task(self) except -1
     cdef int freeze(self) except -1
     cdef int chores(self) except -1

@@ -20,7 +20,7 @@ from charmlike.runtime.scheduler.message cimport QUIET_NOTICE
 
 from contextvars import copy_context
 
-from greenlet import getcurrent, greenlet
+from greenlet import GreenletExit, getcurrent, greenlet
 
 from charmlike.runtime.errors import CharmlikeError, NotThreadedError
 
@@ -75,41 +75,50 @@ cdef class Scheduler:
             self.nudge()
 
     def work(self):
-        cdef Task task
+        cdef Task task = None
         cdef ReadyQueue ready = self.ready
-        while True:
-            self.await_task()
-            if self.stopped:
-                return
-            task = ready.pop()
-            if task.stack is not None:
-                self.spare_stacks.append(getcurrent().switch)
-                stack, task = task.stack, None
-                stack.switch()
-                stack = None
-                continue
-            try:
-                task.run()
+        while not self.stopped:
+            try:  # outside the loop, as entering it has a cost
+                while True:
+                    task = None
+                    self.await_task()
+                    if self.stopped:
+                        break
+                    task = ready.pop()
+                    if task.stack is None:
+                        task.run()
+                        continue
+                    self.spare_stacks.append(getcurrent().switch)
+                    stack, task = task.stack, None
+                    stack.switch()
+                    stack = None
             except BaseException as error:
-                self.on_error(error, task.describe())
-            task = None
+                if task is None and isinstance(error, GreenletExit):
+                    return  # this stack was spare, and has been dropped
+                self.recover(task, error)
+
+    cdef int recover(self, Task task, object error) except -1:
+        if task is None:
+            self.on_error(error, None)
+            return 0
+        try:
+            task.fail(error)
+        except BaseException as unhandled:
+            self.on_error(unhandled, task.describe())
+        return 0
 
     cdef int await_task(self) except -1:
         """Handle messages until a task is ready or the scheduler is stopped."""
-        cdef ReadyQueue ready = self.ready
         while not self.stopped:
             if self.pauses:
                 self.freeze()
-            if ready.first is not None:
+            if self.ready.first is not None:
                 break
-            try:
-                # A message is taken even if a timer fired, so that neither can starve the other.
-                if self.recorder.now >= self.next_chores:
-                    self.chores()
-                if not self.mailbox.deliver_one() and ready.first is None:
-                    self.idle()
-            except BaseException as error:
-                self.on_error(error, None)
+            # A message is taken even if a timer fired, so that neither can starve the other.
+            if self.recorder.now >= self.next_chores:
+                self.chores()
+            if not self.mailbox.deliver_one() and self.ready.first is None:
+                self.idle()
         return 0
 
     def pause(self):
@@ -262,7 +271,12 @@ cdef class Scheduler:
         self.running = None
         me.stack = getcurrent()
         self.suspended.put(<size_t><PyObject*>me, me)
-        self.await_task()
+        while True:
+            try:
+                self.await_task()
+                break
+            except BaseException as error:  # not the coroutine's, although it is on its stack
+                self.on_error(error, None)
         if self.stopped:
             self.root.switch()
         if self.ready.first.stack is not None:

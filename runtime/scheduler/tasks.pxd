@@ -10,6 +10,7 @@ cdef class Task:
     cdef readonly object stack  # the greenlet of a suspended coroutine
 
     cdef int run(self) except -1
+    cdef int fail(self, object error) except -1
 
 
 @cython.no_gc

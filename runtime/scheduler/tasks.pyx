@@ -14,6 +14,10 @@ cdef class Task:
         """Do the work. User code comes last in it, since that may suspend and keep the stack for long."""
         raise NotImplementedError
 
+    cdef int fail(self, object error) except -1:
+        """Pass on an exception that `run` raised. Raising it again gives it to the job."""
+        raise error
+
     def describe(self):
         """Where an error in it happened, for a report."""
         return "the runtime"

@@ -1,5 +1,6 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
 
 
 cdef enum:
@@ -7,6 +8,8 @@ cdef enum:
     UNIT_BITS = 16
     UNIT = 1 << UNIT_BITS  # blocks are multiples of this, which is a whole number of pages on any processor
     CLASSES = 40
+    FITS_IN_CACHE = 32 << 20
+    PIECE = 64 << 10
 
 
 cdef struct Block:
@@ -36,6 +39,14 @@ cdef inline char* contents(Block* block) noexcept nogil:
     return <char*>block + LINE
 
 
+cdef inline void copy_bulk(char* target, const char* source, size_t size) noexcept nogil:
+    """For pieces this small the C library writes whole lines without fetching them from the core that last read them."""
+    while PIECE < size <= FITS_IN_CACHE:
+        memcpy(target, source, PIECE)
+        target, source, size = target + PIECE, source + PIECE, size - PIECE
+    memcpy(target, source, size)
+
+
 @cython.final
 cdef class Heap:
     cdef char* base
@@ -48,6 +59,7 @@ cdef class Heap:
     cdef readonly size_t limit
     cdef size_t quota
     cdef readonly size_t kept_bytes
+    cdef Block* last_freed[CLASSES]
     cdef dict kept
     cdef dict copies
     cdef bint detached
@@ -56,6 +68,7 @@ cdef class Heap:
     cdef Block* allocate(self, size_t size) except NULL
     cdef Block* allocate_segment(self) except NULL
     cdef void release(self, Block* block) noexcept
+    cdef void share_last_freed(self) noexcept
     cdef void release_segment(self, Block* segment) noexcept
     cdef bint keep(self, Block* block) except -1
     cdef void give_back(self, Block* block) noexcept

@@ -102,7 +102,10 @@ cdef class Heap:
         if self.detached:
             raise CharmlikeError("a forked child of a PE cannot send messages")
         cdef FreeStacks* stacks = &self.header.stacks[size_class]
-        cdef Block* block = self.pop(&stacks.warm)
+        cdef Block* block = self.last_freed[size_class]
+        self.last_freed[size_class] = NULL
+        if block == NULL:
+            block = self.pop(&stacks.warm)
         cdef uint64_t top, touched = block.touched if block != NULL else 0
         if size <= touched:
             return block
@@ -112,6 +115,7 @@ cdef class Heap:
             if block != NULL:
                 self.push(&stacks.warm, block)
             block, touched = NULL, 0
+            self.share_last_freed()
             self.discard_older_than(<uint64_t>-1)
             if load_relaxed(&self.header.committed) + size > self.limit:
                 self.refuse(size)
@@ -139,12 +143,25 @@ cdef class Heap:
         )
 
     cdef void release(self, Block* block) noexcept:
+        cdef Block** place
         if self.detached:
             return
         # A sole holder has nobody to race with.
         if load_acquire(&block.holders) == 1 or fetch_add(&block.holders, -1) == 1:
             block.freed_in = load_relaxed(&self.header.epoch)
-            self.push(&self.header.stacks[block.size_class].warm, block)
+            # One block of each size stays here: this core has just read it, so writing it next costs least.
+            if block.size_class != SEGMENT_CLASS and block.touched <= min(<size_t>FITS_IN_CACHE, self.quota // 4):
+                place = &self.last_freed[block.size_class]
+                block, place[0] = place[0], block
+            if block != NULL:
+                self.push(&self.header.stacks[block.size_class].warm, block)
+
+    cdef void share_last_freed(self) noexcept:
+        cdef int size_class
+        for size_class in range(CLASSES):
+            if self.last_freed[size_class] != NULL:
+                self.push(&self.header.stacks[size_class].warm, self.last_freed[size_class])
+                self.last_freed[size_class] = NULL
 
     cdef void release_segment(self, Block* segment) noexcept:
         if not segment.touched:  # an inbox's first segment, which nobody allocated
@@ -187,11 +204,12 @@ cdef class Heap:
         """Give long-unused blocks back to the system. Of the PEs that call it in one second, one does the work."""
         cdef uint64_t second = <uint64_t>monotonic() + SECONDS_KEPT_WARM
         cdef uint64_t seen = load_relaxed(&self.header.epoch)
+        self.share_last_freed()
         if seen < second and compare_exchange(&self.header.epoch, &seen, second):
             self.discard_older_than(second - SECONDS_KEPT_WARM)
 
     cdef int discard_older_than(self, uint64_t epoch) except -1:
-        cdef uint32_t size_class
+        cdef int size_class
         cdef FreeStacks* stacks
         cdef Block* block
         for size_class in range(CLASSES):
