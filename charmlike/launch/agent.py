@@ -12,17 +12,15 @@ from typing import Any
 import uvloop
 
 from charmlike.launch import linux, wire
-from charmlike.launch.member import TIME_TO_RETURN
 from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome, describe_end, status_after
 from charmlike.launch.output import Output
+from charmlike.launch.picture import picture
 from charmlike.launch.plan import Plan
 from charmlike.launch.process import Process
 from charmlike.launch.streams import Streams
-from charmlike.launch.watch import MONITOR_DELAY, Watch
+from charmlike.launch.timing import MONITOR_DELAY, TIME_TO_FINALIZE, TIME_TO_RETURN, TIME_TO_UNWIND_AFTER_CRASH
+from charmlike.launch.watch import Watch
 
-TIME_TO_FINALIZE = 60.0  # for atexit handlers and the flushing of files
-_TIME_TO_ANSWER = 0.5
-_TIME_TO_UNWIND_AFTER_CRASH = 0.5
 _TIME_FOR_READER = 1.0  # to take the last output, once the user has asked for the job to end
 
 
@@ -54,6 +52,7 @@ class Agent:
         self._pages = {pe: linux.anonymous_file("profile") for pe in range(plan.pes)}
         self._watch = Watch(plan.command, hosts, cores, self._pages, self._stack, self._scheduler_pid)
         self._outcome: Outcome | None = None
+        self._monitor_timer: asyncio.TimerHandle | None = None
         self._inspecting = False
         self._stopping_all = False
         self._anyone_joined = False
@@ -75,13 +74,12 @@ class Agent:
             self._loop.call_later(plan.timeout, self._check_started)
         if plan.view or plan.record:
             await self._start_watching()
-        monitor_start = self._loop.call_later(MONITOR_DELAY, lambda: self._spawn(self._start_monitor()))
+        self._postpone_monitor()
         listener.setblocking(False)
         self._loop.add_reader(listener, self._accept, listener)
 
         await self._all_gone.wait()
-        monitor_start.cancel()
-        await asyncio.gather(*self._tasks)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         try:
             await self._watch.close()
         except OSError as error:
@@ -119,7 +117,15 @@ class Agent:
             else:
                 self._abort(Outcome(FAILED, "charmlike: the viewer could not start"))
 
+    def _postpone_monitor(self) -> None:
+        """Its imports hold up this loop, so they wait for a lull in the PEs' arrivals."""
+        if self._monitor_timer:
+            self._monitor_timer.cancel()
+        self._monitor_timer = self._loop.call_later(MONITOR_DELAY, lambda: self._spawn(self._start_monitor()))
+
     async def _start_monitor(self) -> None:
+        if self._outcome or self._all_gone.is_set():
+            return
         try:
             await self._watch.start()
         except Exception as error:  # the job is worth more than its picture
@@ -163,6 +169,7 @@ class Agent:
     def _admit(self, process: Process, inbox: wire.Inbox, pid: int) -> None:
         process.member_pid, process.inbox = pid, inbox
         self._anyone_joined = True
+        self._postpone_monitor()
         self._listen(inbox, lambda *message: self._on_member(process, *message), on_close=lambda: None)
         self._note(f"PE {process.pe} has started as process {pid}")
         with suppress(ConnectionError):  # the keeper will say why
@@ -254,7 +261,7 @@ class Agent:
         if process.left:
             return
         if self._stopping_all:
-            process.stop(status, _TIME_TO_UNWIND_AFTER_CRASH)
+            process.stop(status, TIME_TO_UNWIND_AFTER_CRASH)
         elif process.joined or status:
             process.then(TIME_TO_RETURN, lambda: process.stop(status))
         else:  # a short job can be over while this PE is still importing
@@ -303,32 +310,10 @@ class Agent:
     async def _inspect(self, status: int, reason: str) -> None:
         report = f"charmlike: {reason}"
         try:
-            report = "\n".join([report, *await self._picture()])
+            report = "\n".join([report, *await picture(self._processes, self._watch)])
         finally:
             self._inspecting = False
             self._abort(Outcome(status, report))
-
-    async def _picture(self) -> list[str]:
-        asked = [process for process in self._processes if process.scheduling]
-        for process in asked:
-            process.ask("inspect")
-        if asked:
-            await asyncio.wait([process.snapshot for process in asked], timeout=_TIME_TO_ANSWER)
-        if not all(process.snapshot.done() for process in asked):
-            await self._start_monitor()
-        lines = []
-        if snapshots := [process.snapshot.result() for process in asked if process.snapshot.done()]:
-            from charmlike.runtime.stuck import describe
-
-            lines += describe(snapshots).splitlines()
-        for process in asked:
-            if not process.snapshot.done():
-                running = self._watch.running(process.pe)
-                where = f": it has been in {running[0]} for {running[1]:.1f} s" if running else ""
-                lines.append(f"PE {process.pe} does not answer{where}")
-        if late := [str(process.pe) for process in self._processes if not process.joined]:
-            lines.append(f"PE {', '.join(late)} had not reached charm.start")
-        return lines
 
 
 def _deliver(inbox: wire.Inbox, handle: Callable[..., None]) -> None:

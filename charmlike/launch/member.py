@@ -9,14 +9,14 @@ from _thread import allocate_lock
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
+from typing import Any
 
 from charmlike.launch import ticket, wire
 from charmlike.launch.outcome import FAILED, Outcome, exit_status
+from charmlike.launch.timing import TIME_TO_RETURN
 from charmlike.runtime.job import Layout
 
-Snapshot = Callable[[FrameType | None], object]
-
-TIME_TO_RETURN = 1.0  # for a method, or a user's thread, that is still running when the job ends
+Snapshot = Callable[[FrameType | None], Any]
 
 ticket.claim_exported()
 

@@ -5,10 +5,10 @@ import os
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from charmlike.launch import wire
-
-TIME_TO_UNWIND = 1.0  # from SystemExit to SIGKILL
+from charmlike.launch.timing import TIME_TO_UNWIND
 
 
 class Process:
@@ -21,7 +21,7 @@ class Process:
         self.stopped = False
         self.killed = False
         self.returncode: int | None = None
-        self.snapshot: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        self.snapshot: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._next_step: asyncio.TimerHandle | None = None
 
     @property

@@ -88,9 +88,9 @@ class _Outbound(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(thing)
         if reduced is not NotImplemented:
             self.definitions.append(thing)
-            module = sys.modules.get(thing.__module__)
-            if module and id(vars(module)) in self.globals_ref and vars(module).get(thing.__qualname__) is thing:
-                self.names[thing.__module__, thing.__qualname__] = thing
+            module, name = sys.modules.get(thing.__module__), thing.__qualname__
+            if module and id(vars(module)) in self.globals_ref and vars(module).get(name) is thing:
+                self.names[module.__name__, name] = thing
         return reduced
 
     def _consider(self, name: str) -> None:

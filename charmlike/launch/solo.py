@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import sys
+from contextlib import suppress
 from types import FrameType
 
 from charmlike.launch import linux
@@ -51,7 +52,8 @@ class SoloMember(Member):
             return
         if linux.descendants(self._pid) == [self._agent] and not linux.started_with(MARK, str(self._agent)):
             os.kill(self._agent, signal.SIGKILL)
-            os.waitpid(self._agent, 0)
+            with suppress(ChildProcessError):  # the program ignores SIGCHLD
+                os.waitpid(self._agent, 0)
 
 
 def _spawn_agent(profile: int, stack: int) -> int:

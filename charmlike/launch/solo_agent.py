@@ -6,14 +6,13 @@ import sys
 
 from charmlike.launch import keeper, linux
 from charmlike.launch.solo import MARK
-
-_MONITOR_DELAY = 0.25
+from charmlike.launch.timing import MONITOR_DELAY
 
 
 def main(pe: int, profile: int, stack: int, command: list[str]) -> None:
     try:
         ended = os.pidfd_open(pe)
-        if os.getppid() == pe and not select.select([ended], [], [], _MONITOR_DELAY)[0]:
+        if os.getppid() == pe and not select.select([ended], [], [], MONITOR_DELAY)[0]:
             _monitor(pe, ended, profile, stack, command)
     except ProcessLookupError:
         pass

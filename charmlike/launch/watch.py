@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
     from charmlike.viz.monitor import Monitor
 
-# A shorter job never pays for the monitor's imports. A longer one loses nothing: its pages hold seconds of history.
-MONITOR_DELAY = 0.25
 _TIME_FOR_STACK = 1.0
 _TIME_FOR_VIEWER_TO_END = 1.0
 
@@ -44,6 +42,7 @@ class Watch:
     async def start(self, record: str | None = None) -> None:
         async with self._starting:
             if self._monitor is None:
+                os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy would start an idle thread for each core
                 from charmlike.viz.monitor import JobInfo, Monitor
 
                 monitor = Monitor(JobInfo(*self._job), self._pages, record=record, stack_of=self.stack_of)

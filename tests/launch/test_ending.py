@@ -120,7 +120,7 @@ def test_ctrl_c_before_the_start():
         job.wait_for("ready", 2)
         os.killpg(job.pid, signal.SIGINT)
         result = job.finish()
-    assert (result.status, result.stderr) == (130, "charmlike: interrupted\nPE 0, 1 had not reached charm.start\n")
+    assert (result.status, result.stderr) == (130, "charmlike: interrupted\n  PE 0, 1 had not reached charm.start\n")
 
 
 def test_nohup_is_respected():

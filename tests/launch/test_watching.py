@@ -49,6 +49,7 @@ def test_ctrl_c_shows_what_each_pe_was_doing(pes):
     assert result.stderr.count("charm.Future().get()") == 1
     assert "Traceback" not in result.stderr
     assert not pes or "PE 1 does not answer: it has been in Cruncher.crunch for" in result.stderr
+    assert not pes or ", in crunch" in result.stderr
 
 
 def test_timelimit():
