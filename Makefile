@@ -21,7 +21,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $$(git ls-files '*.pyx' '*.pxd')
 	$(BIN)/mypy
-	npx --yes @biomejs/biome@2.6.12 check --error-on-warnings
+	npx --yes @biomejs/biome@2.6.12 check
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -3,11 +3,13 @@
 import os
 import socket
 import struct
+import time
 from collections.abc import Iterator
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 _LINE_BUFFERED = 1
+_START_OF_CODE = 23
 
 
 def _prctl(option: int, value: int) -> None:
@@ -54,11 +56,12 @@ def descendants(ancestor: int) -> list[int]:
     """The living processes below `ancestor`."""
     children: dict[int, list[int]] = {}
     dead = set()
-    for pid, status in _of_every_process("stat"):
-        state, parent = status.rpartition(b")")[2].split()[:2]
-        children.setdefault(int(parent), []).append(pid)
-        if state == b"Z":
-            dead.add(pid)
+    for pid in _every_process():
+        if status := _status(pid):
+            state, parent = status[:2]
+            children.setdefault(int(parent), []).append(pid)
+            if state == b"Z":
+                dead.add(pid)
     found = children.pop(ancestor, [])
     for pid in found:
         found += children.pop(pid, [])
@@ -68,13 +71,28 @@ def descendants(ancestor: int) -> list[int]:
 def started_with(variable: str, value: str) -> list[int]:
     """The processes that were started with this in their environment."""
     entry = os.fsencode(f"{variable}={value}")
-    return [pid for pid, environment in _of_every_process("environ") if entry in environment.split(b"\0")]
+    return [pid for pid in _every_process() if entry in _environment(pid).split(b"\0")]
 
 
-def _of_every_process(name: str) -> Iterator[tuple[int, bytes]]:
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        if content := _read(f"/proc/{pid}/{name}"):
-            yield int(pid), content
+def _environment(pid: int) -> bytes:
+    """It reads as empty in the middle of an exec, so wait for that. Kernel threads and zombies have no program."""
+    path = f"/proc/{pid}/environ"
+    if (environment := _read(path)) or not os.path.exists(f"/proc/{pid}/exe"):
+        return environment
+    for _ in range(200):
+        if _status(pid)[_START_OF_CODE : _START_OF_CODE + 1] != [b"0"]:  # set once the environment is in place
+            break
+        time.sleep(0.001)
+    return _read(path)
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat after the name; none for a process that has gone."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def _every_process() -> Iterator[int]:
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
 
 
 def _read(path: str) -> bytes:

@@ -2,6 +2,7 @@ import json
 import os
 import resource
 import sys
+import sysconfig
 
 import pytest
 from jobs import CHARMLIKE, run_job, start_command
@@ -96,7 +97,9 @@ def test_a_script_can_set_its_environment_before_numpy_loads():
 
 @pytest.mark.parametrize("name", ["queue", "resource"])
 def test_a_users_module_may_share_its_name_with_one_that_the_launcher_uses(name):
-    assert run_job(f"from {name} import MINE; print(MINE)", files={f"{name}.py": "MINE = 1"}).lines == ["1", "1"]
+    files = {"job.py": f"from {name} import MINE; print(MINE)", f"{name}.py": "MINE = 1"}
+    command = os.path.join(sysconfig.get_path("scripts"), "charmlike")
+    assert run([command, "run", "+p2", "job.py"], files=files) == (0, "1\n1\n", "")
 
 
 def test_threaded_blas_works_in_every_pe():
