@@ -9,7 +9,7 @@ from collections.abc import Iterator
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 _LINE_BUFFERED = 1
-_START_OF_CODE = 23
+_ADDRESSES = slice(23, 26)  # in a process's status: of its code and its stack
 
 
 def _prctl(option: int, value: int) -> None:
@@ -76,14 +76,15 @@ def started_with(variable: str, value: str) -> list[int]:
 
 def _environment(pid: int) -> bytes:
     """It reads as empty in the middle of an exec, so wait for that. Kernel threads and zombies have no program."""
-    path = f"/proc/{pid}/environ"
-    if (environment := _read(path)) or not os.path.exists(f"/proc/{pid}/exe"):
-        return environment
     for _ in range(200):
-        if _status(pid)[_START_OF_CODE : _START_OF_CODE + 1] != [b"0"]:  # set once the environment is in place
+        before = _status(pid)[_ADDRESSES]
+        environment = _read(f"/proc/{pid}/environ")
+        if environment or not os.path.exists(f"/proc/{pid}/exe"):
+            return environment
+        if b"0" not in before and before == _status(pid)[_ADDRESSES]:  # no exec was under way: it really is empty
             break
         time.sleep(0.001)
-    return _read(path)
+    return b""
 
 
 def _status(pid: int) -> list[bytes]:

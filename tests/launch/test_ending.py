@@ -7,6 +7,8 @@ import pytest
 from jobs import run_job, start_job
 from members import joined
 
+from charmlike.launch import linux
+
 DEAF = "sum(range(10**12))"  # C code, which runs no Python signal handler
 
 # A grandchild that has left the session and its parent, and ignores a polite request.
@@ -130,3 +132,10 @@ def test_nohup_is_respected():
         os.killpg(job.pid, signal.SIGHUP)
         (job.folder / "go").touch()
         assert job.finish().status == 0
+
+
+def test_a_process_is_recognized_while_it_execs():
+    mark = f"exec{os.getpid()}"
+    for _ in range(30):
+        with subprocess.Popen(["env"] * 20 + ["cat"], env={**os.environ, "MARK": mark}, stdin=subprocess.PIPE) as child:
+            assert linux.started_with("MARK", mark) == [child.pid]
