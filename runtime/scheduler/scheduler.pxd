@@ -33,6 +33,7 @@ cdef class Scheduler:
     cdef int nested
 
     cdef bint crowded
+    cdef public double longest_spin
     cdef bint dozing
     cdef bint nudged
     cdef double ticks_per_second

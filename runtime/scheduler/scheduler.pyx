@@ -52,6 +52,7 @@ cdef class Scheduler:
         self.suspended = IdTable()
         self.spare_stacks = []
         self.crowded = crowded
+        self.longest_spin = LONGEST_SPIN
         self.ticks_per_second = self.recorder.ticks_per_second
 
     def run(self):
@@ -179,7 +180,7 @@ cdef class Scheduler:
             finally:
                 self.dozing = self.nudged = False
             # Spin for as long as waits have lately been short.
-            if now - began < LONGEST_SPIN * self.ticks_per_second and transport.pending():
+            if now - began < self.longest_spin * self.ticks_per_second and transport.pending():
                 self.patience = max(self.patience, 2 * (now - began))
             else:
                 self.patience //= 8

@@ -1,0 +1,174 @@
+"""What arrives is what pickle would give."""
+
+import copy
+import dataclasses
+import os
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+from charmlike import ArgumentError
+from charmlike.runtime.codec.codec import Codec
+from charmlike.runtime.table import IdTable
+from charmlike.runtime.transport.heap import Heap
+
+
+@dataclasses.dataclass
+class Box:
+    inside: object
+
+
+@pytest.fixture(scope="module")
+def codec():
+    with os.fdopen(os.memfd_create("heap"), "rb") as file:
+        return Codec(Heap(file.fileno(), 1 << 30, 1, 0))
+
+
+def through(codec, value):
+    return codec.capture([value])[0]  # a list is never passed on as it is
+
+
+def portrait(value, seen):
+    """Equal for two values exactly when their types, contents and sharing of mutable parts are."""
+    if isinstance(value, list | dict | set | bytearray | np.ndarray | Box):
+        if id(value) in seen:
+            return "again", seen[id(value)][0]
+        seen[id(value)] = len(seen), value
+    if isinstance(value, np.ndarray):
+        fields = [value[name] for name in value.dtype.names or ()] or [value]  # padding is not part of the value
+        return type(value), value.dtype, value.shape, [repr(field.tolist()) for field in fields]
+    if isinstance(value, list | tuple):
+        return type(value), [portrait(item, seen) for item in value]
+    if isinstance(value, dict):
+        return dict, [(portrait(key, seen), portrait(item, seen)) for key, item in value.items()]
+    if isinstance(value, set | frozenset):
+        return type(value), sorted(map(repr, value))
+    if isinstance(value, Box):
+        return Box, portrait(value.inside, seen)
+    return type(value), repr(value)
+
+
+@st.composite
+def arrays(draw):
+    dtype = draw(npst.scalar_dtypes() | npst.byte_string_dtypes() | npst.array_dtypes(max_size=2))
+    array = draw(npst.arrays(dtype, npst.array_shapes(min_dims=0, min_side=0, max_side=4)))
+    if draw(st.booleans()):
+        array = np.repeat(array[None], 300, axis=0)
+    view = draw(st.sampled_from([lambda a: a, lambda a: a.T, lambda a: np.flip(a)[...], lambda a: a[None][:, ::2]]))
+    return view(array) if array.ndim else array
+
+
+hashables = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.integers(-(2**63) - 2, 2**63 + 2),
+    st.floats(),
+    st.complex_numbers(),
+    st.text(st.characters(exclude_categories=())),
+    st.text("ab", min_size=20, max_size=300),
+    st.binary(max_size=300),
+)
+leaves = st.one_of(
+    hashables,
+    st.binary().map(bytearray),
+    arrays(),
+    npst.scalar_dtypes().flatmap(npst.from_dtype),
+    st.sets(hashables, max_size=3),
+    st.frozensets(hashables, max_size=3),
+)
+values = st.recursive(
+    leaves,
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=4),
+        st.lists(inner, max_size=4).map(tuple),
+        st.dictionaries(hashables, inner, max_size=3),
+        inner.map(Box),
+        inner.map(lambda item: [item, (item,), {"again": item}]),
+    ),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(values)
+def test_any_value_arrives_as_it_was(codec, value):
+    assert portrait(through(codec, value), {}) == portrait(value, {})
+
+
+def test_cycles_and_many_shared_objects_match_pickle(codec):
+    ring = ([], {})
+    ring[0].append(ring)
+    ring[1]["self"] = ring[1]
+    rows = [[number] for number in range(100)]
+    for value in (ring, [rows, rows[::-1]], [ring, Box(ring), rows[3], Box(rows)]):
+        assert portrait(through(codec, value), {}) == portrait(pickle.loads(pickle.dumps(value)), {})
+
+
+def test_shared_immutables_are_not_multiplied(codec):
+    value = ("leaf" * 100,)
+    for _ in range(40):
+        value = (value, value)
+    got = through(codec, value)
+    assert got[0] is got[1]
+
+
+def test_nesting_is_limited_only_by_pickle(codec):
+    def nested(depth):
+        value = []
+        for _ in range(depth):
+            value = [value]
+        return value
+
+    assert through(codec, nested(200)) == nested(200)
+    with pytest.raises(ArgumentError, match="recursion"):
+        through(codec, nested(200_000))
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("wrap", [lambda array: Box(array), lambda array: [array]])
+def test_arrays_arrive_writable_and_owning_their_data(codec, size, wrap):
+    original = np.asfortranarray(np.arange(2.0 * size).reshape(2, size))
+    original.flags.writeable = False
+    got = through(codec, wrap(original))
+    got = got.inside if isinstance(got, Box) else got.pop()
+    assert got.flags.writeable and got.flags.owndata and got.flags.f_contiguous
+    assert np.array_equal(got, original) and np.array_equal(copy.deepcopy(got), original)
+    got.resize(4 * size, refcheck=False)
+    assert np.array_equal(got[: 2 * size], original.ravel("F"))
+
+
+def test_closures_and_local_classes_travel_by_value(codec):
+    offset = 3
+
+    class Local:
+        def add(self, number):
+            return number + offset
+
+    function, instance = through(codec, (lambda number: number * offset, Local()))
+    assert (function(2), instance.add(2)) == (6, 5)
+
+
+def test_what_cannot_be_sent_is_named_and_the_codec_goes_on(codec):
+    with pytest.raises(ArgumentError, match="lock"):
+        through(codec, [np.zeros(10_000), threading.Lock()])
+    assert through(codec, [1, "two"]) == [1, "two"]
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 60).map(lambda key: key * 2**57 + key % 3)), max_size=300))
+def test_the_id_table_behaves_like_a_dict(operations):
+    table, model = IdTable(), {}
+    for number, (adds, key) in enumerate(operations):
+        if adds:
+            table[key] = model[key] = number
+        else:
+            del table[key]
+            model.pop(key, None)
+        assert all(table[known] == value for known, value in model.items())
+    assert dict(table.items()) == model

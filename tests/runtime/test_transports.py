@@ -1,0 +1,170 @@
+"""What every transport must do. `ends` gives one job's transports, by PE."""
+
+import os
+import random
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from charmlike import BacklogError
+from charmlike.runtime.transport.linked import LinkedTransport
+from charmlike.runtime.transport.shm import ShmTransport
+
+PES = 3
+LIMIT = 256 << 20
+
+
+def shared_memory(limit=LIMIT):
+    with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+        return [ShmTransport(heap.fileno(), pe, PES, range(PES), limit) for pe in range(PES)]
+
+
+def two_hosts():
+    ends = []
+    for host in ((0, 1), (2,)):
+        with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+            for pe in host:
+                link = SimpleNamespace(send=lambda target, frames, source=pe: ends[target].arrive(source, frames))
+                ends.append(LinkedTransport(heap.fileno(), pe, PES, host, LIMIT, link))
+    return ends
+
+
+@pytest.fixture(params=[shared_memory, two_hosts])
+def ends(request):
+    return request.param()
+
+
+def receive(end, patience=20):
+    deadline = time.monotonic() + patience
+    while (received := end.receive_frames()) is None:
+        assert time.monotonic() < deadline, "nothing came"
+        end.sleep(0.1)
+    return received
+
+
+def test_every_size_arrives_whole(ends):
+    dice = random.Random(1)
+    for size in [*range(1, 200), *range(8100, 8300, 7), 65_535, 65_536, 3_000_000]:
+        frames = [dice.randbytes(size)]
+        for pe in range(PES):
+            ends[0].send_frames([pe], frames)
+            assert receive(ends[pe]) == (0, frames)
+
+
+def test_attachments_arrive_with_their_packet(ends):
+    dice = random.Random(2)
+    for count in (1, 2, 1500):
+        frames = [dice.randbytes(dice.randint(1, 5000)) for _ in range(count + 1)]
+        ends[1].send_frames(range(PES), frames)
+        assert [receive(end) for end in ends] == [(1, frames)] * PES
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_packet_arrives_once_and_in_its_senders_order(ends, seed):
+    dice = random.Random(seed)
+    sent = {(source, target): [] for source in range(PES) for target in range(PES)}
+    received = {link: [] for link in sent}
+
+    def take(target):
+        source, frames = receive(ends[target])
+        received[source, target].append(frames)
+
+    def waiting(target):
+        return sum(len(sent[source, target]) - len(received[source, target]) for source in range(PES))
+
+    for _ in range(3000):
+        pe = dice.randrange(PES)
+        if dice.random() < 0.5:
+            # All ones, so that a stale byte taken for a ready mark would show.
+            frames = [b"\xff" * dice.choice([1, 56, 57, 700, 8184, 8185]) + dice.randbytes(2)]
+            targets = dice.sample(range(PES), dice.randint(1, PES))
+            ends[pe].send_frames(targets, frames)
+            for target in targets:
+                sent[pe, target].append(frames)
+        else:
+            for _ in range(min(waiting(pe), dice.randrange(5))):
+                take(pe)
+            ends[pe].recycle(dice.random() < 0.5)
+    for pe in range(PES):
+        for _ in range(waiting(pe)):
+            take(pe)
+        assert ends[pe].receive_frames() is None
+    assert received == sent
+
+
+def test_a_send_never_waits_for_the_receiver(ends):
+    for number in range(100_000):
+        ends[0].send_frames([2], [number.to_bytes(4)])
+    assert all(receive(ends[2]) == (0, [number.to_bytes(4)]) for number in range(100_000))
+
+
+def test_a_packet_ends_a_sleep(ends):
+    sender = threading.Timer(0.05, ends[0].send_frames, ([2], [b"wake"]))
+    sender.start()
+    began = time.monotonic()
+    while (received := ends[2].receive_frames()) is None:
+        ends[2].sleep(60)
+    sender.join()
+    assert received == (0, [b"wake"])
+    assert time.monotonic() - began < 30
+
+
+def test_an_alert_is_seen_once(ends):
+    assert not ends[2].alerted()
+    ends[0].send_frames([2], [b"urgent"])
+    ends[0].alert(2)
+    ends[0].send_frames([2], [b"later"])
+    assert [receive(ends[2]), receive(ends[2])] == [(0, [b"urgent"]), (0, [b"later"])]
+    assert ends[2].alerted()
+    assert not ends[2].alerted()
+
+
+def test_processes_can_send_to_one_inbox_at_once():
+    count = 30_000
+    with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+        children = []
+        for pe in (1, 2):
+            if (pid := os.fork()) == 0:
+                try:
+                    end = ShmTransport(heap.fileno(), pe, PES, range(PES), LIMIT)
+                    for number in range(count):
+                        end.send_frames([0], [number.to_bytes(4) * (1 + number % 40), *[bytes(9)] * (number % 9 == 0)])
+                finally:
+                    os._exit(0)
+            children.append(pid)
+        end = ShmTransport(heap.fileno(), 0, PES, range(PES), LIMIT)
+    expected = {1: 0, 2: 0}
+    for _ in range(2 * count):
+        source, frames = receive(end)
+        assert frames[0] == expected[source].to_bytes(4) * (1 + expected[source] % 40)
+        expected[source] += 1
+    for pid in children:
+        os.waitpid(pid, 0)
+
+
+def test_a_backlog_past_the_limit_is_refused_and_nothing_is_lost():
+    sender, receiver, _ = shared_memory(limit=4 << 20)
+    for frames in ([b"x" * 5000], [b"x", b"y" * 300_000]):
+        accepted = 0
+        with pytest.raises(BacklogError, match="message_memory"):
+            while True:
+                sender.send_frames([1], frames)
+                accepted += 1
+        assert accepted * len(frames[-1]) > 3_000_000
+        assert all(receive(receiver) == (0, frames) for _ in range(accepted))
+        assert receiver.receive_frames() is None
+
+
+def test_blocks_are_used_again_and_go_back_to_the_system_when_long_unused():
+    sender, receiver, _ = shared_memory()
+    for _ in range(50):
+        sender.send_frames([1], [b"x", bytes(1 << 20)])
+        receive(receiver)
+    assert 1 << 20 < sender.heap.committed < 3 << 20
+    deadline = time.monotonic() + 20
+    while sender.heap.committed:
+        assert time.monotonic() < deadline
+        receiver.heap.trim()
+        time.sleep(0.05)
