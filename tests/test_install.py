@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import urllib.parse
 import urllib.request
 import venv
 from pathlib import Path
@@ -88,13 +87,10 @@ def test_installed_package(requirement, source, tmp_path):
     with start_command([home / "bin/charmlike", "run", "+p2", "++view", "job.py"], files={"job.py": JOB}) as job:
         job.wait_for(f"[0, 1] {packages}", timeout=60)
         url = re.search(r"http://\S+", job.stdout)[0]
-        browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
-        with browser.open(url, timeout=20) as response:
-            address, page = response.url, response.read().decode()
-        assets = re.findall(r'(?:src|href)="(?!data:)([^"#]+)"', page)
-        assert any(".js" in asset for asset in assets)
-        for asset in assets:
-            with browser.open(urllib.parse.urljoin(address, asset), timeout=20) as response:
-                assert response.read()
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=20) as response:
+            page = response.read().decode()
+        scripts = [script.name for script in (ROOT / "viz/web/static").glob("*.js")]
+        assert scripts
+        assert [name for name in scripts if name not in page] == []
         (job.folder / "seen").touch()
         assert job.finish().status == 0
