@@ -105,7 +105,9 @@ cdef int refuse(Directory directory, Message message, object error, str where) e
 cdef Element locate_slowly(Directory directory, Message message):
     cdef uint64_t slot = message.header.slot
     cdef Collection collection = directory.collections.get(message.header.target)
-    if not directory.is_gone(message.header.target) if collection is None else collection.awaits(slot):
+    if message.priority < 0 or (
+        not directory.is_gone(message.header.target) if collection is None else collection.awaits(slot)
+    ):
         directory.scheduler.mailbox.stall(message)
     elif collection is not None and slot in collection.away:
         directory.post.send(directory.post.copy_of(message), collection.away[slot])

@@ -124,6 +124,12 @@ cdef class Mailbox:
 
     cdef int stall(self, Message message) except -1:
         """Put off a message that has overtaken its target's creation, and, to keep their order, its sender's next."""
+        if message.priority < 0:
+            # The creation may be among the messages that it jumped, so it goes back to its place behind them.
+            message.priority = 0
+            self.replay([message.keep()])
+            self.parked.rotate(-1)
+            return 0
         self.stalled[message.source] = [message.keep()]
         self.sorting = True
         return 0
