@@ -1,21 +1,38 @@
 """The strategies that Charm4py programs name. None of them weighs the cost of moving."""
 
-import heapq
-
 import numpy as np
 
+from charmlike.lb.board import Board
 from charmlike.lb.loads import Integers, Loads
+from charmlike.lb.refining import rebalance
+from charmlike.lb.shedding import deal, shed
+
+OVERLOAD = 0.02
 
 
 def greedy(loads: Loads) -> Integers:
-    work, placement = loads.work, loads.placement.copy()
-    times = sorted(zip((loads.fixed_work(loads.movable) / loads.speeds).tolist(), range(loads.pes), strict=True))
-    chares = np.flatnonzero(loads.movable)
-    for chare in chares[np.argsort(-work[chares])]:
-        time, pe = times[0]
-        heapq.heapreplace(times, (time + work[chare] / loads.speeds[pe], pe))
-        placement[chare] = pe
-    return placement
+    board = Board(loads, loads.work, loads.movable)
+    deal(board)
+    return board.placement
+
+
+def greedy_refine(loads: Loads) -> Integers:
+    return rebalance(Board(loads, loads.work, loads.movable))
+
+
+def refine(loads: Loads) -> Integers:
+    work = loads.work
+    best = Board(loads, work, loads.movable)
+    # Coarse chares fit nowhere under a tight limit, so the lowest limit that can be met is found by bisection.
+    limit = missed = best.floor * (1 + OVERLOAD)
+    while best.peak() > missed * (1 + OVERLOAD / 4):
+        board = Board(loads, work, loads.movable)
+        shed(board, limit, fill=limit, evict=False)
+        if board.peak() > limit:
+            missed = limit
+        best = min(best, board, key=Board.peak)
+        limit = (missed + best.peak()) / 2
+    return best.placement
 
 
 def scatter(loads: Loads) -> Integers:

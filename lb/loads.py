@@ -83,11 +83,6 @@ class Loads:
         """Each chare's seconds on a PE of full speed."""
         return self.seconds * self.speeds[self.placement]
 
-    def fixed_work(self, movable: NDArray[np.bool_]) -> Floats:
-        """What stays on each PE if only `movable` chares may leave, in seconds at full speed."""
-        pinned = np.bincount(self.placement, self.seconds * ~movable, self.pes)
-        return (self.background + pinned) * self.speeds
-
 
 def predicted_times(loads: Loads, placement: ArrayLike) -> Floats:
     """Each PE's seconds in a round like the measured one, were the chares at `placement`."""

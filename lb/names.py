@@ -13,6 +13,10 @@ DEFAULT = "AutoLB"
 _BUILT_IN = {
     "AutoLB": _Entry("auto:auto", "the default: few moves, and only when the gain beats the cost and the noise"),
     "GreedyLB": _Entry("classic:greedy", "heaviest chare to the lightest PE, from scratch"),
+    "GreedyRefineLB": _Entry("classic:greedy_refine", "the balance of GreedyLB with few moves, whatever they cost"),
+    "RefineLB": _Entry("classic:refine", "unloads overloaded PEs and leaves the others' chares alone"),
+    "HierarchicalLB": _Entry("hierarchical:hierarchical", "balances across hosts, then within each"),
+    "MetisLB": _Entry("metis:metis", "keeps chares that talk to each other together (needs the metis extra)"),
     "RandCentLB": _Entry("classic:scatter", "each chare to a random PE"),
     "RotateLB": _Entry("classic:rotate", "each chare to the next PE"),
     "DummyLB": _Entry("classic:stay", "moves nothing"),

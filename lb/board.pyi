@@ -1,0 +1,13 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from charmlike.lb.loads import Floats, Integers, Loads
+
+class Board:
+    loads: Loads
+    placement: Integers
+    floor: float
+    def __init__(self, loads: Loads, work: Floats, movable: NDArray[np.bool_]) -> None: ...
+    def peak(self) -> float: ...
+    def adopt(self, placement: Integers) -> None: ...
+    def undo_needless_moves(self) -> None: ...

@@ -1,0 +1,3 @@
+from charmlike.lb.board import Board
+
+def trade(board: Board, goal: float) -> None: ...
