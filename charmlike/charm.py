@@ -4,10 +4,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from charmlike import startup, topology
 from charmlike.options import Options
+from charmlike.pool import Pool
 from charmlike.remote import CharmMember
 from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.classes import validate
@@ -51,6 +53,7 @@ class Charm:
         self.options = Options()
         self._started = False
         self._pe: Pe | None = None
+        self._pool: Pool | None = None
         self._job_id = ""
 
     def __reduce__(self) -> str:
@@ -61,6 +64,13 @@ class Charm:
         if self._pe is None:
             raise CharmlikeError("this needs a running job: do it in the entry that is given to charm.start")
         return self._pe
+
+    @property
+    def pool(self) -> Pool:
+        """The job's task pool."""
+        if self._pool is None:
+            raise CharmlikeError("the pool needs a running job: use it in the entry that is given to charm.start")
+        return self._pool
 
     def start(
         self,
@@ -75,18 +85,23 @@ class Charm:
         if sys._getframe(1).f_globals.get("__name__") == "__mp_main__":
             return  # multiprocessing is importing the script in a worker
         if interactive:
-            from charmlike.interactive import console_entry
+            from charmlike.interactive.console import Console
 
-            entry = console_entry()
+            entry = Console
         entry = startup.checked_entry(entry)
         startup.check_classes(classes, modules)
         self._started = True
-        startup.run_job(self._adopt, entry, self.options, readonlies)
+        startup.run_job(partial(self._adopt, interactive), entry, self.options, readonlies)
 
-    def _adopt(self, pe: Pe, job_id: str) -> None:
+    def _adopt(self, interactive: bool, pe: Pe, job_id: str) -> None:
         self._pe, self._job_id = pe, job_id
         CharmMember.charm = self
         self.thisProxy = pe.creator.builtin_group(CharmMember, 1)
+        self._pool = Pool(pe)
+        if interactive:
+            from charmlike.interactive.console import prepare
+
+            prepare(pe)
 
     def exit(self, exit_code: object = 0) -> NoReturn:
         """End the job on every PE, with this status."""

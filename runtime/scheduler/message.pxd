@@ -19,6 +19,7 @@ cdef enum Kind:
     SUBSCRIBE
     CONTRIBUTION
     PARTIAL
+    POOL
     NOTICE
     # The rest are the runtime's quiet housekeeping. They are not activity, and may overtake the others.
     QUIET_NOTICE

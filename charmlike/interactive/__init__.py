@@ -1,0 +1,1 @@
+"""A Python prompt on PE 0 of a running job."""

@@ -1,0 +1,3 @@
+from charmlike import charm
+
+charm.start(interactive=True)
