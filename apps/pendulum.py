@@ -54,7 +54,8 @@ def main(args: list[str]) -> None:
 
     began = time.perf_counter()
     periods = charm.pool.map(simulated_period, pendulums)
-    print(f"{len(periods):,} periods from {min(periods):.3f} to {max(periods):.3f} s in {time.perf_counter() - began:.2f} s")
+    seconds = time.perf_counter() - began
+    print(f"{len(periods):,} periods from {min(periods):.3f} to {max(periods):.3f} s in {seconds:.2f} s")
 
     for pendulum, period in zip(pendulums, periods, strict=True):
         if not math.isclose(period, exact_period(pendulum), rel_tol=1e-5):

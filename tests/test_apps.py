@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import pytest
-
 from jobs import run_job
 
 APPS = Path(__file__).parent.parent / "apps"

@@ -8,7 +8,6 @@ import textwrap
 from contextlib import contextmanager
 
 import pytest
-
 from jobs import CHARMLIKE, start_command, wait_until
 
 LAUNCHED = [*CHARMLIKE, "run", "+p2", "++interactive"]
@@ -73,7 +72,9 @@ def test_imports_and_chare_classes_are_on_every_pe():
         import json
         charm.thisProxy.eval("'json' in globals()", ret=True).get()
         """,
-        files={"shapes.py": "from charmlike import Chare\nclass Square(Chare):\n sides = 4\n def count(self): return 4"},
+        files={
+            "shapes.py": "from charmlike import Chare\nclass Square(Chare):\n sides = 4\n def count(self): return 4"
+        },
     )
     assert result.lines == ["[(1, 1), (1, None)]", "[4, 4]", "[1, 1]", "4", "[2, 4]", "[True, False]"]
     assert result.stderr.count("A is defined on all PEs") == 2 and "Defining B failed on other PEs" in result.stderr
@@ -132,7 +133,9 @@ def test_waiting_for_input_is_not_reported():
     reader, writer = os.pipe()
     with start_command(COMMANDS["script"], stdin=reader, files={"job.py": script}) as job:
         os.close(reader)
-        os.write(writer, b"import functools\nlater = functools.partial(charm.scheduleCallableAfter, print, 0, ['still'])\n")
+        os.write(
+            writer, b"import functools\nlater = functools.partial(charm.scheduleCallableAfter, print, 0, ['still'])\n"
+        )
         os.write(writer, b"import threading; threading.Timer(1, later).start()\n")
         job.wait_for("still")
         os.write(writer, b"charm.scheduleCallableAfter(charm.thisProxy[1].exit, 0.1, [4])\n")
@@ -169,7 +172,11 @@ def at_terminal(command):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.theirs)
     try:
         with start_command(
-            command, files=SCRIPT, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0), env={"TERM": "dumb"}, **streams
+            command,
+            files=SCRIPT,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            env={"TERM": "dumb"},
+            **streams,
         ) as job:
             yield terminal, job
     finally:

@@ -3,7 +3,6 @@ import subprocess
 import textwrap
 
 import pytest
-
 from jobs import CHARMLIKE, run_job
 
 PRELUDE = """
@@ -336,7 +335,9 @@ def test_a_deadlock_in_a_task_is_explained():
 
 
 def test_a_used_pool_lets_the_job_end():
-    assert run_job("from charmlike import charm\ncharm.start(lambda _: print(charm.pool.map(abs, [-1])))").lines == ["[1]"]
+    assert run_job("from charmlike import charm\ncharm.start(lambda _: print(charm.pool.map(abs, [-1])))").lines == [
+        "[1]"
+    ]
 
 
 def test_time_is_profiled_under_the_function(tmp_path):

@@ -14,7 +14,19 @@ from charmlike.runtime.pe import Pe
 from charmlike.runtime.sync.futures import fulfil
 from charmlike.runtime.tracebacks import format_error
 
-PREDEFINED = ("charm", "Chare", "Group", "Array", "ArrayMap", "Reducer", "Future", "Channel", "coro", "threaded", "when")
+PREDEFINED = (
+    "charm",
+    "Chare",
+    "Group",
+    "Array",
+    "ArrayMap",
+    "Reducer",
+    "Future",
+    "Channel",
+    "coro",
+    "threaded",
+    "when",
+)
 
 
 def namespace() -> dict[str, Any]:

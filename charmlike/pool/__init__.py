@@ -92,7 +92,9 @@ class Pool:
         """A future of what `submit` would return or, with `multi_future`, a future for each pair."""
         return self._start(None, checked_pairs(iterable), chunksize, ncores, multi_future)
 
-    def Task(self, func: Callable[..., Any], args: Sequence[Any] = (), ret: bool = False, awaitable: bool = False) -> Any:
+    def Task(
+        self, func: Callable[..., Any], args: Sequence[Any] = (), ret: bool = False, awaitable: bool = False
+    ) -> Any:
         """Run `func(*args)`. With either flag, return a future of the result."""
         if not isinstance(args, (list, tuple)):
             raise ArgumentError(f"a task's arguments must be in a list or tuple, not {args!r:.80}")

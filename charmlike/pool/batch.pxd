@@ -14,7 +14,7 @@ cdef enum:
     RESULTS = FLAG_B
 
 
-cpdef enum Shape:
+cdef enum Shape:
     MAP     # one function, and an argument for each task
     SUBMIT  # a function and an argument for each
     SINGLE  # one task with several arguments; the reply goes to a future, if there is one

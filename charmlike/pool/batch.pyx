@@ -87,7 +87,7 @@ cdef class Draft:
 
 
 cdef inline size_t entry_of(Plan* plan, uint64_t index) noexcept:
-    """Where the table has a task's argument. Its function is in the next word if each has one, or else after the table."""
+    """Where the table has a task's argument. If each has its own function, that is in the next word."""
     return TABLE + index * (16 if plan.shape == SUBMIT else 8)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from charmlike.pool.batch import Draft, Shape, name_of
+from charmlike.pool.batch import Draft, name_of
 from charmlike.pool.worker import Worker
 from charmlike.runtime.sync.futures import fail_together, fulfil
 
@@ -73,10 +73,7 @@ class Job:
             # Hosts cannot steal from each other, so batches shrink towards the end.
             share = max(lane.seats, count * lane.seats // (2 * sum(other.seats for other in self.lanes)))
             count = min(count, share + -share % self.chunksize)
-        shape = Shape.SUBMIT if self.function is None else Shape.MAP
-        draft = self.worker.draft(
-            shape, self.function, self.items, self.dealt, count, self.chunksize, lane.seats, self.each
-        )
+        draft = self.worker.draft(self.function, self.items, self.dealt, count, self.chunksize, lane.seats, self.each)
         self.dealt += draft.count
         return draft
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from charmlike.pool.batch import Draft, Shape
+from charmlike.pool.batch import Draft
 from charmlike.runtime.scheduler.scheduler import Scheduler
 from charmlike.runtime.sync.futures import Future, Futures
 
@@ -13,7 +13,6 @@ class Worker:
     def awaited(self) -> dict[int, _OnResults]: ...
     def draft(
         self,
-        shape: Shape,
         function: object,
         items: list[Any],
         start: int,
@@ -24,5 +23,7 @@ class Worker:
     ) -> Draft: ...
     def new_number(self) -> int: ...
     def publish(self, draft: Draft, number: int, pe: int, on_results: _OnResults) -> None: ...
-    def publish_single(self, function: object, args: tuple[Any, ...], pe: int, with_future: bool) -> Future[Any] | None: ...
+    def publish_single(
+        self, function: object, args: tuple[Any, ...], pe: int, with_future: bool
+    ) -> Future[Any] | None: ...
     def future(self, origin: str) -> Future[Any]: ...

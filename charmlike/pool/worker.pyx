@@ -9,8 +9,10 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from charmlike.pool.batch cimport (
     FOR_HOST,
+    MAP,
     RESULTS,
     SINGLE,
+    SUBMIT,
     Batch,
     Draft,
     Function,
@@ -45,7 +47,7 @@ cdef double SHIFT_SECONDS = 250e-6
 
 @cython.final
 cdef class Backlog:
-    """A PE's own innermost maps come first, which keeps few coroutines waiting. Then others' oldest, which are largest."""
+    """A PE's own innermost maps come first, so few coroutines wait. Then others' oldest, which are largest."""
 
     cdef list own  # a stack of depths, each with its batches
     cdef object others
@@ -102,7 +104,8 @@ cdef class Worker(Handler):
         self.awaited = {}
         scheduler.mailbox.register(POOL, self)
 
-    def draft(self, uint32_t shape, function, list items, start, count, chunksize, seats, bint prompt):
+    def draft(self, function, list items, start, count, chunksize, seats, bint prompt):
+        shape = SUBMIT if function is None else MAP
         cdef Plan plan = Plan(0, 0, 0, count, chunksize, seats, self.depth(), shape, prompt)
         cdef Draft draft = Draft()
         draft.writer = self.publisher.write(plan, function, items, start)
@@ -120,7 +123,8 @@ cdef class Worker(Handler):
         self.publisher.send(writer, pe)
 
     def publish_single(self, function, tuple args, int pe, bint with_future):
-        cdef Writer writer = self.publisher.write(Plan(0, 0, 0, 1, 1, 1, self.depth(), SINGLE, True), function, [args], 0)
+        cdef Plan plan = Plan(0, 0, 0, 1, 1, 1, self.depth(), SINGLE, True)
+        cdef Writer writer = self.publisher.write(plan, function, [args], 0)
         cdef Future future = None
         if with_future:
             future = self.futures.create()
