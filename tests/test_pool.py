@@ -139,6 +139,46 @@ def test_inputs_and_results_are_private_copies():
     )
 
 
+def test_objects_arrive_as_pickle_would_have_them():
+    definitions = """
+        import collections, dataclasses, enum, fractions, pickle
+
+        Pair = collections.namedtuple("Pair", "a b")
+        Frozen = dataclasses.make_dataclass("Frozen", ["a"], frozen=True, namespace={"__module__": "__main__"})
+        Colour = enum.Enum("Colour", "red")
+
+        class Plain: pass
+        class Slotted: __slots__ = ("a",)
+        class Number(float): pass
+        class Row(list): pass
+        class Restored:
+            def __setstate__(self, state): self.a = -1
+
+        def with_a(value, a):
+            value.a = a
+            return value
+    """
+    run(
+        """
+        values = [Pair(1, "x"), Pair([1], 2**70), Frozen(0.5), Colour.red, fractions.Fraction(1, 3), Plain, Plain()]
+        values += [with_a(value, 3) for value in (Plain(), Slotted(), Number(2.5), Row([1]), Restored())]
+        for sent, got in zip(values, pool.map(same, values), strict=True):
+            expected = pickle.loads(pickle.dumps(sent))
+            assert type(got) is type(expected)
+            assert pickle.dumps(got) == pickle.dumps(expected), sent
+        loop = Plain()
+        (got,) = pool.map(same, [with_a(loop, loop)])
+        assert got.a is got
+
+        original = square
+        assert pool.map(original, [3]) == [9]
+        globals()["square"] = same
+        assert pool.map(original, [3] * 100) == [9] * 100
+        """,
+        definitions=definitions,
+    )
+
+
 def test_no_task_waits_behind_a_long_one():
     definitions = """
         def step(x):

@@ -13,11 +13,9 @@ from charmlike.runtime.transport.base cimport offset_of, reserve
 from charmlike.runtime.transport.heap cimport LINE, UNIT, contents
 
 from functools import partial
-from importlib import import_module
 from types import BuiltinFunctionType, FunctionType
 
 from charmlike.runtime.chares.marks import is_coro
-from charmlike.runtime.codec.pickling import is_everywhere
 from charmlike.runtime.errors import ArgumentError
 
 cdef enum:
@@ -48,11 +46,11 @@ cpdef str name_of(function):
 
 @cython.final
 cdef class Functions:
-    """A module's function travels as its name, which is many times quicker than its pickle."""
+    """A function's reference, in a batch, is its name if it has one on every PE, or else the function."""
 
-    def __cinit__(self, Recorder recorder):
+    def __cinit__(self, Recorder recorder, Items items):
         self.recorder = recorder
-        self.names = {}
+        self.items = items
         self.by_name = {}
 
     cdef object reference(self, object function):
@@ -60,24 +58,15 @@ cdef class Functions:
             raise ArgumentError(f"the pool needs a function to call, not {function!r:.80}")
         if type(function) is not FunctionType and type(function) is not BuiltinFunctionType:
             return function
-        name = self.names.get(function)
-        if name is None and function.__qualname__.isidentifier() and is_everywhere(function):
-            name = self.names[function] = f"{function.__module__} {function.__qualname__}"
-        return function if name is None else name
+        return self.items.name(function) or function
 
     cdef Function resolve(self, object reference):
         if type(reference) is not str:
             return Function(reference, self.recorder)
-        cdef Function function
-        known = self.by_name.get(reference)
-        if known is not None:
-            module, name, function = <tuple>known
-            if getattr(module, name) is function.call:
-                return function
-        module_name, name = reference.split()
-        module = import_module(module_name)
-        function = Function(getattr(module, name), self.recorder)
-        self.by_name[reference] = module, name, function
+        call = self.items.find(reference)
+        cdef Function function = self.by_name.get(reference)
+        if function is None or function.call is not call:
+            function = self.by_name[reference] = Function(call, self.recorder)
         return function
 
 
@@ -106,7 +95,7 @@ cdef class Publisher:
         self.neighbours = neighbours
 
     cdef Writer write(self, Plan plan, object function, list items, Py_ssize_t start):
-        """As many of `plan.count` items as fit. Each is written by itself, so that no two tasks share an object."""
+        """As many of `plan.count` items as fit."""
         cdef Writer writer = self.post.compose(POOL, 0, 0)
         cdef uint64_t index, count = plan.count, fewest = plan.seats * plan.chunksize * CHUNKS_PER_SEAT
         cdef dict written = {} if plan.shape == SUBMIT else None
@@ -125,7 +114,7 @@ cdef class Publisher:
                 places[1] = written[id(function)]
             places[0] = writer.cursor - writer.start
             memcpy(writer.start + entry_of(&plan, index), places, 16 if plan.shape == SUBMIT else 8)
-            writer.write_value(item)
+            self.functions.items.write(writer, item)
             if (
                 places[0] - header_of(writer).slot + writer.attached_bytes + BLOCK_COST * writer.block_count > FULL
                 and index + 1 >= fewest
@@ -193,7 +182,7 @@ cdef class Batch:
 
     cdef object argument(self, uint64_t index):
         self.message.cursor = self.message.start + word_at(self.message.start + entry_of(&self.plan, index))
-        return self.message.read_value()
+        return self.functions.items.read(self.message)
 
 
 cdef Batch open_batch(Message message, Functions functions):
