@@ -1,0 +1,67 @@
+"""Received arrays, and the limit on undelivered messages."""
+
+import pickle
+import re
+
+import numpy as np
+from model.common import Worker, last_pe, results
+
+from charmlike import Chare
+
+
+def test_a_received_array_acts_like_any_other(pes):
+    def use(self, values):
+        size, view = len(values), values[1::2]
+        assert values.flags.owndata and values.base is None and values.flags.aligned
+        assert np.array_equal(pickle.loads(pickle.dumps(values, 5)), values)
+        del values
+        grown, shrunk = (self.thisProxy.echo(np.ones(size), ret=True).get().reshape(-1).base for _ in range(2))
+        grown.resize(3 * size, refcheck=False)
+        shrunk.resize(2, refcheck=False)
+        self.thisProxy.echo(np.full(size, 7.0), ret=True).get()
+        return grown.sum() == size, shrunk.tolist(), np.array_equal(view, np.arange(1, size, 2))
+
+    for size in (10, 1000, 300_000):
+        assert results(Chare(Worker, onPE=last_pe()), use, np.arange(float(size))) == (True, [1, 1], True)
+
+
+LIMITED = """
+    import time
+    import numpy as np
+    from charmlike import *
+    class Keeper(Chare):
+        kept = []
+        def keep(self, values):
+            self.kept.append(values)
+        def check(self):
+            return all((values == number).all() for number, values in enumerate(self.kept)), len(self.kept)
+        def block(self):
+            time.sleep(0.5)
+        def flood(self, payload):
+            while True:
+                self.thisProxy[0].keep(payload)
+    def main(args):
+        keepers = Group(Keeper)
+        {}
+    charm.options.message_memory = 32 * 2**20
+    charm.start(main)
+"""
+
+
+def test_received_arrays_can_be_kept_far_past_the_limit(jobs):
+    statements = """for number in range(100): keepers[1].keep(np.full(2**17, number), ret=True).get()
+        print(keepers[1].check(ret=True).get())"""
+    assert jobs.run(LIMITED.format(statements)).lines == ["(True, 100)"]
+
+
+def test_a_backlog_ends_in_an_error_that_names_sender_and_method(jobs):
+    for payload in ("1", "np.zeros(2**17)"):
+        report = jobs.run(LIMITED.format(f"keepers[1].flood({payload}); keepers[0].block()"), status=1).stderr
+        assert re.search(r"BacklogError: Keeper\[1\]\.flood on PE 1 calling Keeper\[0\]\.keep.*message_memory", report)
+        assert report.count("BacklogError") == 1, report
+
+
+def test_a_message_past_the_limit_is_refused_and_the_job_goes_on(jobs):
+    statements = """try: keepers.keep(np.zeros(2**23))
+        except BacklogError: print(keepers.check(ret=True).get())"""
+    assert jobs.run(LIMITED.format(statements)).lines == ["[(True, 0), (True, 0)]"]
