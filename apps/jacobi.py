@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from charmlike import Array, Channel, Chare, Future, Reducer, charm, coro
 
 Grid = NDArray[np.float64]
+Line = tuple[int | slice, int | slice]  # the index of a row or column
 
 SWEEPS_PER_CHECK = 50
 COOLING = 0.002  # the share of its heat that a point loses to the air in one sweep
 ALL = slice(1, -1)
 # For the neighbour in each direction: our points that it needs, and the ghost points that it fills.
-SIDES = {
+SIDES: dict[tuple[int, int], tuple[Line, Line]] = {
     (-1, 0): ((1, ALL), (0, ALL)),
     (1, 0): ((-2, ALL), (-1, ALL)),
     (0, -1): ((ALL, 1), (ALL, 0)),
