@@ -5,12 +5,14 @@ a job; if that job fails, they are halved until the culprit is found.
 """
 
 import traceback
+import warnings
 
 import pytest
 from jobs import run_job, start_job
+from model.common import Worker, results
 
 import charmlike
-from charmlike import charm
+from charmlike import Group, charm
 
 TRANSPORTS = {"shm": {}}  # each with the options of charmlike.run that select it
 
@@ -51,6 +53,7 @@ def case_of(item):
 
 
 def run_cases(cases):
+    results(Group(Worker), lambda _: warnings.simplefilter("error"))
     failures = []
     for test, arguments in cases:
         try:

@@ -392,3 +392,58 @@ def test_a_constructor_finds_the_local_branch_of_an_earlier_group(pes):
         return results(Array(Neighbourly, pes, args=[Group(Worker, args=[7])]), lambda self: self.args)
 
     assert results(Group(Worker), create) == [[(7,)] * pes] * pes
+
+
+class Recruiter(Chare):
+    def __init__(self, array, total):
+        array.ckInsert(self.thisIndex, args=[total], onPE=last_pe() - self.thisIndex)
+        self.reduce(self.thisProxy[last_pe()].done)
+        self.array = array
+
+    def done(self):
+        self.array.ckDoneInserting()
+
+
+def test_constructors_insert(pes):
+    Group(Recruiter, args=[Array(Eager, ndims=1), total := Future()])
+    assert total.get() == [(pe,) for pe in range(pes)]
+
+
+def test_every_pe_fills_its_own_array_at_once(pes):
+    def fill(_):
+        array, total = Array(Eager, ndims=1), Future()
+        for index in range(3):
+            array.ckInsert(index, args=[total], onPE=0)
+        array.ckDoneInserting()
+        return total.get()
+
+    assert results(Group(Worker), fill) == [[(0,), (1,), (2,)]] * pes
+
+
+def test_a_broadcast_before_done_inserting_reaches_elements_placed_elsewhere(pes):
+    array = Array(Worker, ndims=1)
+    for index in range(3):
+        array.ckInsert(index, onPE=(index + 1) % pes)
+    got = array.plainly(lambda self: [KeyError(), None, 1][self.thisIndex[0]] or 1 / 0, ret=True).get()
+    assert [type(each) for each in got] == [KeyError, ZeroDivisionError, int]
+
+
+class Guarded(Chare):
+    __slots__ = ("value",)
+
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+    def __eq__(self, other):
+        return True
+
+    def __bool__(self):
+        return False
+
+    @coro
+    def total(self):
+        return self.allreduce(1, Reducer.sum).get()
+
+
+def test_a_class_with_its_own_special_methods(pes):
+    assert Array(Guarded, 3).total(ret=True).get() == [3] * 3

@@ -1,12 +1,15 @@
-"""Received arrays, and the limit on undelivered messages."""
+"""Received arrays, the limit on undelivered messages, and leaks."""
 
+import gc
 import pickle
 import re
+import sys
 
 import numpy as np
-from model.common import Worker, last_pe, results
+import pytest
+from model.common import Worker, last_pe, on_pes, results
 
-from charmlike import Chare
+from charmlike import Array, Channel, Chare, Future, Group, Reducer, charm
 
 
 def test_a_received_array_acts_like_any_other(pes):
@@ -65,3 +68,71 @@ def test_a_message_past_the_limit_is_refused_and_the_job_goes_on(jobs):
     statements = """try: keepers.keep(np.zeros(2**23))
         except BacklogError: print(keepers.check(ret=True).get())"""
     assert jobs.run(LIMITED.format(statements)).lines == ["[(True, 0), (True, 0)]"]
+
+
+def ignore(*_):
+    pass
+
+
+def use_a_channel(self):
+    channel = Channel(self, self.thisProxy[(self.thisIndex + 1) % 2])
+    channel.send(1)
+    return channel.recv()
+
+
+def reduce_over(self, section):
+    return self.allreduce(1, Reducer.sum, section).get()
+
+
+def fail_and_catch(group):
+    with pytest.raises(TypeError):
+        results(group[1], len)
+
+
+def time_out(_):
+    with pytest.raises(TimeoutError):
+        Future().get(timeout=0)
+
+
+def use_an_array(_):
+    array = Array(Worker, 3)
+    results(array, reduce_over, None)
+    array.ckDestroy()
+
+
+def use_a_chare(_):
+    chare = Chare(Worker)
+    chare.note(1)
+    chare.ckDestroy()
+
+
+CHORES = {
+    "messages": lambda group: group[1].plainly(ignore, np.zeros(1000), [Future()]),
+    "futures": lambda group: group.echo(group[1].echo(1, ret=True), ret=True).get()[0].get(),
+    "ignored futures": lambda group: group.echo(1, ret=True),
+    "exceptions": fail_and_catch,
+    "timeouts": time_out,
+    "channels": lambda group: results(group, use_a_channel),
+    "sections": lambda group: group[:].echo(1),
+    "section reductions": lambda group: results(group, reduce_over, group[:]),
+    "chares": use_a_chare,
+    "arrays": use_an_array,
+}
+
+
+def allocated(_):
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+@on_pes(2)
+@pytest.mark.parametrize("chore", CHORES)
+def test_memory_stays_flat(pes, chore):
+    group, counts = Group(Worker), []
+    for _ in range(2):
+        for _ in range(1000):
+            CHORES[chore](group)
+        charm.waitQD()
+        charm.sleep(0.01)  # loans of futures are returned in batches
+        counts.append(sum(results(group, allocated)))
+    assert counts[1] - counts[0] < 500

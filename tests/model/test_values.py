@@ -12,7 +12,7 @@ import pytest
 from jobs import needs
 from model.common import Worker, last_pe, on_pes, results
 
-from charmlike import Array, Channel, Chare, Future, Reducer, charm
+from charmlike import ArgumentError, Array, Channel, Chare, Future, Reducer, charm
 
 Point = collections.namedtuple("Point", "x y")
 Colour = enum.IntEnum("Colour", "RED GREEN")
@@ -191,3 +191,23 @@ def send_a_huge_array():
 def test_an_array_of_more_than_2_gib(jobs):
     needs(psutil.virtual_memory().available > 6 * 2**30, "6 GiB of free memory")
     assert jobs.call(send_a_huge_array) == (2**31 + 2**20, 9, 1)
+
+
+@on_pes(2)
+def test_nesting_too_deep_to_pickle_is_refused(pes):
+    nested = []
+    for _ in range(200_000):
+        nested = [nested]
+    with pytest.raises(ArgumentError, match="recursion"):
+        Chare(Worker).echo(nested)
+
+
+def test_pickling_may_itself_send(pes):
+    class Chatty:
+        def __reduce__(self):
+            worker.note("packing", np.zeros(1000).sum())
+            return worker.note, ("unpacking",)
+
+    worker = Chare(Worker, onPE=last_pe())
+    assert worker.echo([np.ones(1000), Chatty()], ret=True).get()[0].sum() == 1000
+    assert worker.notes(ret=True).get() == ["packing", 0, "unpacking"]
