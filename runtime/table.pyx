@@ -87,12 +87,14 @@ cdef class IdTable:
     def __len__(self):
         return self.count
 
-    def __setitem__(self, uint64_t key, value):
+    # The keys are objects here, or Cython would pass them through a signed index.
+
+    def __setitem__(self, object key, value):
         self.put(key, value)
 
-    def __getitem__(self, uint64_t key):
+    def __getitem__(self, object key):
         """The value, or None."""
         return self.get(key)
 
-    def __delitem__(self, uint64_t key):
+    def __delitem__(self, object key):
         self.remove(key)

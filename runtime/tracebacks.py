@@ -4,6 +4,8 @@ import os
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from charmlike.runtime.errors import CharmlikeError
+
 if TYPE_CHECKING:
     from traceback import TracebackException
 
@@ -15,6 +17,11 @@ def is_ours(filename: str) -> bool:
     return filename.startswith(PACKAGE) or (filename.startswith("charmlike/") and filename.endswith((".pyx", ".pxd")))
 
 
+def is_our_bug(error: BaseException) -> bool:
+    """For an error that none of the user's code was near."""
+    return not isinstance(error, CharmlikeError | OSError) and not hasattr(error, "__notes__")
+
+
 def summarize(error: BaseException) -> "TracebackException":
     from traceback import TracebackException
 
@@ -22,7 +29,9 @@ def summarize(error: BaseException) -> "TracebackException":
     unvisited = [summary]
     while unvisited:
         part = unvisited.pop()
-        part.stack[:] = [frame for frame in part.stack if not is_ours(frame.filename)]
+        users = [frame for frame in part.stack if not is_ours(frame.filename)]
+        if users or part is not summary or not is_our_bug(error):
+            part.stack[:] = users
         unvisited += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
     return summary
 

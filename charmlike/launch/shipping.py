@@ -5,7 +5,6 @@ value, and is installed in a module of the same name on the PE, so that it behav
 """
 
 import linecache
-import marshal
 import os
 import pickle
 import sys
@@ -17,6 +16,7 @@ from typing import IO, Any
 import cloudpickle
 
 from charmlike.runtime.codec.exceptions import reduce_exception
+from charmlike.runtime.codec.pickling import reduce_code
 
 Definitions = list[Any]  # the classes and functions that travelled by value, in the same order on both sides
 
@@ -77,11 +77,11 @@ class _Outbound(cloudpickle.Pickler):  # type: ignore[misc]
         self._considered: set[str] = set()
 
     def reducer_override(self, thing: object) -> Any:
-        if isinstance(thing, CodeType):  # cloudpickle would drop the file's name, which tracebacks need
+        if isinstance(thing, CodeType):
             name = thing.co_filename
             if name not in self.sources and not os.path.exists(name):
                 self.sources[name] = linecache.getlines(name)
-            return marshal.loads, (marshal.dumps(thing),)
+            return reduce_code(thing)
         if not isinstance(thing, type | FunctionType):
             return _reduce_instance(thing)
         self._consider(thing.__module__)

@@ -19,10 +19,10 @@ def reduce_exception(error: BaseException) -> Any:
 
 def sendable(value: object) -> object:
     """The value, or else its description."""
-    import cloudpickle
+    from charmlike.runtime.codec.pickling import Pickler
 
     try:
-        pickle.loads(cloudpickle.dumps(value))
+        pickle.loads(Pickler(lambda _: False).pack((value,))[0])
     except Exception:
         return repr(value)
     return value

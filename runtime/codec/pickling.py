@@ -1,11 +1,12 @@
 """Pickle, for the values that the writer does not know."""
 
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from charmlike.runtime.codec.exceptions import reduce_exception
@@ -85,6 +86,11 @@ class Pickler(pickle.Pickler):
         return NotImplemented
 
 
+def reduce_code(code: CodeType) -> tuple[Any, ...]:
+    """cloudpickle would drop the file's name, which tracebacks need."""
+    return marshal.loads, (marshal.dumps(code),)
+
+
 def in_band(buffer: pickle.PickleBuffer) -> bool:
     return memoryview(buffer).obj is not PLACEHOLDER
 
@@ -99,6 +105,8 @@ def by_value_pickler() -> Callable[[Pickler], pickle.Pickler]:
             self.plain = plain
 
         def reducer_override(self, value: object) -> Any:
+            if isinstance(value, CodeType):
+                return reduce_code(value)
             if isinstance(value, type | FunctionType):
                 return NotImplemented if is_everywhere(value) else super().reducer_override(value)
             return self.plain.reduce_instance(value)

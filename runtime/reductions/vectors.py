@@ -1,5 +1,6 @@
 """Lists of numbers as arrays, without losing what Python's integers can hold."""
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ def as_vector(sequence: Any, multiplied: bool) -> Any:
         objects = np.array(sequence, dtype=object)
         if all(isinstance(item, int | np.integer) for item in objects.flat):
             return np.frompyfunc(int, 1, 1)(objects).view(WholeNumbers)
+        if vector.dtype.kind == "O" and all(isinstance(item, Number) for item in objects.flat):
+            return objects
     return vector if vector.dtype.kind in "fc" else None
 
 
