@@ -1,5 +1,6 @@
 """The `charm` object: starting and ending the job, and everything else that is not a chare's own business."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -47,7 +48,6 @@ def register(cls: ChareClass) -> ChareClass:
 
 class Charm:
     Future = createFuture = Future
-    thisProxy: Proxy
 
     def __init__(self) -> None:
         self.options = Options()
@@ -96,12 +96,17 @@ class Charm:
     def _adopt(self, interactive: bool, pe: Pe, job_id: str) -> None:
         self._pe, self._job_id = pe, job_id
         CharmMember.charm = self
-        self.thisProxy = pe.creator.builtin_group(CharmMember, 1)
+        self._proxy = pe.creator.builtin_group(CharmMember, 1)
         self._pool = Pool(pe)
         if interactive:
             from charmlike.interactive.console import prepare
 
             prepare(pe)
+
+    @property
+    def thisProxy(self) -> Proxy:
+        """The group through which `charm` is called on other PEs."""
+        return self._running and self._proxy
 
     def exit(self, exit_code: object = 0) -> NoReturn:
         """End the job on every PE, with this status."""
@@ -218,6 +223,19 @@ class Charm:
         return self._running.sections.combine(proxies)
 
     addReducer = staticmethod(Reducer.addReducer)
+
+    # Balancing and checkpoints
+
+    def LBTurnInstrumentOn(self) -> None:
+        """Measure loads on this PE, which is the default."""
+        self._running.scheduler.measuring = True
+
+    def LBTurnInstrumentOff(self) -> None:
+        self._running.scheduler.measuring = False
+
+    def checkpoint(self, dirname: str | os.PathLike[str], resume: Callable[[], object] | None = None) -> None:
+        """Write the job to that folder and then call `resume`, as a restart from there does too."""
+        self._running.checkpoints.take(os.fspath(dirname), resume)
 
     # Monitoring
 

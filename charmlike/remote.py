@@ -15,6 +15,18 @@ if TYPE_CHECKING:
 class CharmMember(Chare):
     charm: "Charm"
 
+    def __init__(self) -> None:
+        self.updated: set[tuple[str, str]] = set()
+
+    def _saved_state(self) -> dict[tuple[str, str], Any]:
+        """A restart skips the entry, so a checkpoint holds the globals that the program spread."""
+        names = {(module, name): vars(import_module(module)) for module, name in self.updated}
+        return {key: namespace[key[1]] for key, namespace in names.items() if key[1] in namespace}
+
+    def _restore_state(self, values: dict[tuple[str, str], Any]) -> None:
+        for (module, name), value in values.items():
+            self.updateGlobals({name: value}, module)
+
     def exit(self, exit_code: int = 0) -> None:
         self.charm.exit(exit_code)
 
@@ -29,6 +41,13 @@ class CharmMember(Chare):
 
     def updateGlobals(self, globals_dict: dict[str, Any], module_name: str = "__main__") -> None:
         vars(import_module(module_name)).update(globals_dict)
+        self.updated.update((module_name, name) for name in globals_dict)
+
+    def LBTurnInstrumentOn(self) -> None:
+        self.charm.LBTurnInstrumentOn()
+
+    def LBTurnInstrumentOff(self) -> None:
+        self.charm.LBTurnInstrumentOff()
 
     def createArray(
         self,

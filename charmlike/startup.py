@@ -2,6 +2,7 @@
 
 import _io
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,6 +10,7 @@ from importlib import import_module
 from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
+from charmlike import balancing
 from charmlike.launch.member import join  # importing it claims this PE's place, before a subprocess can
 from charmlike.launch.options import split_runtime_options
 from charmlike.options import Options
@@ -43,7 +45,7 @@ def check_classes(classes: Iterable[type[Chare]], modules: Iterable[str]) -> Non
 
 
 def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, readonlies: object) -> NoReturn:
-    args, _ = split_runtime_options(sys.argv)
+    args, runtime_options = split_runtime_options(sys.argv)
     note_script_names()
     member = join()
     layout = member.layout
@@ -53,7 +55,9 @@ def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, re
     pe.activate()
     adopt(pe, getattr(member, "job_id", ""))
     member.on_inspect(partial(inspect, pe))
-    pe.run(entry, args)
+    balancing.configure(pe, runtime_options)
+    restart = runtime_options.get("+restart")
+    pe.run(entry, args, os.path.abspath(restart[-1]) if restart else None)
     status = member.leave()
     release_user_objects(pe)
     raise SystemExit(status)

@@ -27,5 +27,8 @@ class Supervisor(Protocol):
     def exit(self, status: int) -> None:
         """The job is to end with this status."""
 
+    def checkpointed(self, folder: str) -> None:
+        """The job could be restarted from there."""
+
     def fail(self, report: str, error: bytes | None) -> None:
         """The job is to end in failure. `error` is the pickled exception, if there is one."""

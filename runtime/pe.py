@@ -4,12 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from charmlike.runtime.balance.migration import Migration
+from charmlike.runtime.balance.rounds import Rounds
 from charmlike.runtime.chares import chare
 from charmlike.runtime.chares.collection import Collection, Directory
 from charmlike.runtime.chares.creation import Creator
 from charmlike.runtime.chares.delivery import BroadcastHandler, CallHandler
 from charmlike.runtime.chares.proxy import ProxyDecoder
 from charmlike.runtime.chares.sections import Sections
+from charmlike.runtime.checkpoint.checkpoints import Checkpoints
 from charmlike.runtime.control.cut import Cut, Request, Script
 from charmlike.runtime.control.ending import Ending
 from charmlike.runtime.control.opening import Opening
@@ -54,6 +57,9 @@ class Pe:
         self.quiescence = Quiescence(self.services, waves, self.cut, self.ending.rest)
         self.placement = Placement(self.services, self.directory, waves)
         self.creator.seal = self.seal
+        migration = Migration(self.services, self.directory, waves, self.cut, self.placement)
+        self.rounds = Rounds(self.services, self.directory, waves, self.cut, migration)
+        self.checkpoints = Checkpoints(self.services, self.directory, waves, self.cut, self.quiescence, self.ending)
 
     def activate(self) -> None:
         """Make this the PE that `Future()`, `Chare()` and the like refer to."""
@@ -61,15 +67,18 @@ class Pe:
         self.proxies.activate()
         chare.activate(self.creator)
 
-    def run(self, entry: Callable[[list[str]], Any], args: list[str]) -> None:
-        """Work until the job ends. `entry` is a function or a chare class, which PE 0 starts."""
+    def run(self, entry: Callable[[list[str]], Any], args: list[str], restart: str | None = None) -> None:
+        """Work until the job ends. PE 0 starts `entry`, a function or a chare class, or restarts from a checkpoint."""
         if self.layout.pe != 0:
             self.services.soon(self.opening.wait)
         else:
-            if isinstance(entry, type):
-                self.creator.main_chare(entry, args)
+            if restart is not None:
+                self.cut.request(("restart", restart))
+            elif isinstance(entry, type):
+                self.checkpoints.exempt.add(self.creator.main_chare(entry, args))
             else:
-                self.services.spawn(entry, (args,), getattr(entry, "__name__", "entry"), coroutine=True)
+                name = getattr(entry, "__name__", "entry")
+                self.checkpoints.exempt.add(self.services.spawn(entry, (args,), name, coroutine=True))
             self.services.soon(self.opening.release)
         self.scheduler.run()
         self.ending.report_unread()
@@ -79,5 +88,14 @@ class Pe:
         self.scheduler.block("call ckDoneInserting", partial(self.cut.request, ("seal", array.id)))
 
     def act_in_cut(self, requests: list[Request]) -> Script[None]:
+        wanted = {request[0] for request in requests}
+        sealed = {request[1] for request in requests if request[0] == "seal"}
+        if "restart" in wanted:
+            yield from self.checkpoints.load(next(request[1] for request in requests if request[0] == "restart"))
         busy = yield from self.placement.find_open_teams()
-        yield from self.placement.seal({id for _, id in requests}, busy)
+        if sealed:
+            yield from self.placement.seal(sealed, busy)
+        yield from self.rounds.act(wanted, sealed, busy)
+        if "checkpoint" in wanted:
+            yield from self.cut.land()
+            yield from self.checkpoints.save([request for request in requests if request[0] == "checkpoint"], busy)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from greenlet import getcurrent, greenlet
 
-from charmlike import charm
+from charmlike import balancing, charm
 from charmlike.runtime.job import Layout
 from charmlike.runtime.pe import Pe
 from charmlike.runtime.profile.recorder import Recorder
@@ -25,7 +25,7 @@ class SimulatedTransport(LinkedTransport):
 class Network:
     """Keeps the order on each link, and no other. Some links are far slower than the rest."""
 
-    def __init__(self, pes, seed, configure):
+    def __init__(self, pes, seed, options):
         self.dice = random.Random(seed)
         self.links = {}
         self.slowness = {}
@@ -40,7 +40,7 @@ class Network:
             transport.network = self
             pe = Pe(Layout(number, hosts, 0, MEMORY), transport, Recorder(page, number, pes), self, SimpleNamespace())
             pe.scheduler.longest_spin = 0
-            configure(pe)
+            balancing.configure(pe, options)
             os.close(heap)
             os.close(page)
             self.transports.append(transport)
@@ -48,6 +48,9 @@ class Network:
 
     def exit(self, status):
         self.outcomes.append(status)
+
+    def checkpointed(self, folder):
+        pass
 
     def fail(self, report, error):
         self.outcomes.append(report)
@@ -65,11 +68,11 @@ class Network:
         charm._pe = self.pes[pe]
         stack.switch(*args)
 
-    def run(self, entry):
+    def run(self, entry, restart):
         self.hub = getcurrent()
         try:
             for number, pe in enumerate(self.pes):
-                self.switch_to(number, greenlet(pe.run), entry, [])
+                self.switch_to(number, greenlet(pe.run), entry, [], restart)
             while self.sleepers and not self.outcomes:
                 self.step()
         finally:
@@ -95,16 +98,16 @@ class Network:
                 self.switch_to(pe, self.sleepers.pop(pe)[1])
 
 
-def simulate(main, pes, seed, configure=lambda pe: None):
-    """Run `main(dice)` as the entry, and return its value."""
+def simulate(main, pes, seed, options=None, restart=None):
+    """Run `main(dice)` as the entry, and return its value. After a restart, the program must exit by itself."""
     print(f"seed {seed}, {pes} PEs")
-    results = []
+    results = [None]
 
     def entry(args):
         results.append(main(random.Random(seed)))
         charm.exit()
 
-    network = Network(pes, seed, configure)
-    network.run(entry)
+    network = Network(pes, seed, options or {})
+    network.run(entry, restart)
     assert network.outcomes == [0], network.outcomes[0]
-    return results[0]
+    return results[-1]

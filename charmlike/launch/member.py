@@ -43,6 +43,9 @@ class Member:
     def fail(self, report: str, error: bytes | None) -> None:
         self._decide(Outcome(FAILED, report, error))
 
+    def checkpointed(self, folder: str) -> None:
+        """Only a launcher can start the job again."""
+
     def on_inspect(self, snapshot: Snapshot) -> None:
         """`snapshot(frame)` says what this PE is doing, in data that `marshal` takes. A signal handler calls it."""
         self._snapshot = snapshot
@@ -100,6 +103,9 @@ class _LaunchedMember(Member):
 
     def _announce(self, outcome: Outcome) -> None:
         self._send("outcome", *outcome)
+
+    def checkpointed(self, folder: str) -> None:
+        self._send("checkpointed", folder)
 
     def _announce_leaving(self) -> None:
         self._send("left")

@@ -2,6 +2,7 @@
 
 from cpython.object cimport PyObject
 
+from charmlike.runtime.chares.collection cimport GROUP
 from charmlike.runtime.chares.conditions cimport wait_until
 from charmlike.runtime.chares.creation cimport Creator
 from charmlike.runtime.chares.element cimport Element, element_of
@@ -31,6 +32,13 @@ cdef Creator creator():
 
 cdef inline int contribute(Element element, data, reducer, callback, section, bint waits) except -1:
     return (<Teams>element.collection.directory.teams).contribute(element, data, reducer, callback, section, waits)
+
+
+cdef Element movable(chare):
+    cdef Element element = element_of(chare)
+    if element.collection.form == GROUP or element.indexless:
+        raise CharmlikeError(f"{element} cannot move: only array elements and single chares do")
+    return element
 
 
 class Chare:
@@ -69,6 +77,35 @@ class Chare:
         """Remove this chare from the job. Reductions stop counting it, and later calls to it are errors."""
         cdef Element element = element_of(self)
         element.collection.directory.creator.destroy(element)
+
+    def migrate(self, toPe):
+        """Move to that PE, as soon as none of this chare's methods is running or suspended."""
+        cdef Element element = movable(self)
+        element.wish = (<Creator>element.collection.directory.creator).checked_pe(toPe)
+        element.unmovable = False
+        if element.wish == element.collection.scheduler.post.pe and element.deferred is None:
+            element.wish = -1
+        elif not element.active:
+            element.collection.directory.migration.arrange(element)
+
+    def migrated(self):
+        """Called on the new PE after each move."""
+
+    def setMigratable(self, flag):
+        """Allow or forbid the balancer to move this chare."""
+        if flag:
+            movable(self)
+        element_of(self).pinned = not flag
+
+    @property
+    def migratable(self):
+        cdef Element element = element_of(self)
+        return not element.pinned and element.collection.form != GROUP
+
+    def AtSync(self):
+        """Say that this element is ready to be balanced. `resumeFromSync` is called when all have been."""
+        cdef Element element = element_of(self)
+        element.collection.directory.barrier.arrive(element)
 
     def _constructed(self):
         pass

@@ -35,11 +35,14 @@ cdef class ChareClass:
     cdef IdTable by_id
     cdef Method constructor
     cdef bint has_constructor
+    cdef Method migrated  # None unless the class has its own
+    cdef bint is_just_attributes  # pickling an instance would save its __dict__ and nothing else
     cdef object allocate
     cdef set told  # the PEs that have been sent the class
 
     cpdef int scan(self) except -1
     cpdef Method method(self, str name)
+    cdef Method runnable(self, str name)
 
 
 @cython.final
@@ -50,7 +53,7 @@ cdef class Classes:
     cdef IdTable by_key
 
     cpdef ChareClass describe(self, object cls)
-    cdef ChareClass adopt(self, object cls, uint64_t key)
+    cpdef ChareClass adopt(self, object cls, uint64_t key)
     cdef ChareClass search(self, uint64_t key)
 
 

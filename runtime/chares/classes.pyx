@@ -3,6 +3,7 @@
 cimport cython
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
+import copyreg
 import sys
 from types import FunctionType
 
@@ -10,8 +11,9 @@ from charmlike.runtime.chares.marks import TAKES_MORE_KEYWORDS, TAKES_MORE_POSIT
 from charmlike.runtime.codec.pickling import is_everywhere
 from charmlike.runtime.errors import ArgumentError, CharmlikeError, UnknownMethodError, suggestion
 
-RESERVED = frozenset({"wait", "contribute", "reduce", "allreduce", "ckDestroy"})
+RESERVED = frozenset({"wait", "contribute", "reduce", "allreduce", "AtSync", "migrate", "setMigratable", "ckDestroy"})
 LOCAL_ONLY = frozenset({"wait", "contribute", "reduce", "allreduce", "migrated"})
+PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
 RUNS_LATER = 0x80 | 0x200  # the code flags of `async def`
 
 
@@ -128,6 +130,12 @@ cdef class ChareClass:
         self.allocate = super(base, cls).__new__ if cls.__new__ is base.__new__ else cls.__new__
         self.has_constructor = cls.__init__ is not object.__init__
         self.constructor = Method(self.name, "__init__", constructor_of(cls))
+        self.migrated = None if cls.migrated is base.migrated else Method(self.name, "migrated", cls.migrated)
+        self.is_just_attributes = (
+            cls.__basicsize__ == base.__basicsize__
+            and cls not in copyreg.dispatch_table
+            and all([getattr(cls, name, None) is getattr(base, name, None) for name in PICKLING_HOOKS])
+        )
         self.methods = {}
         self.by_id = IdTable()
         self.scan()
@@ -147,6 +155,10 @@ cdef class ChareClass:
             self.methods[method.name] = method
             self.by_id.put(method.id, method)
         return 0
+
+    cdef Method runnable(self, str name):
+        """Any method that the runtime may call, remote or not."""
+        return self.constructor if name == "__init__" else self.migrated if name == "migrated" else self.method(name)
 
     cpdef Method method(self, str name):
         if name not in self.methods:
@@ -175,7 +187,7 @@ cdef class Classes:
         validate(cls, self.base)
         return self.adopt(cls, key_of(cls) if is_everywhere(cls) else self.new_id())
 
-    cdef ChareClass adopt(self, object cls, uint64_t key):
+    cpdef ChareClass adopt(self, object cls, uint64_t key):
         cdef ChareClass described = self.by_key.get(key)
         if described is None or described.cls is not cls:
             described = ChareClass(cls, key, self.base)

@@ -19,6 +19,10 @@ cpdef enum Form:
 cdef enum:
     MOST_DIMENSIONS = 6
 
+cdef extern from *:
+    # In an id. It keeps single chares from being taken for a group or array that has come and gone.
+    const uint64_t SINGLES_BIT "(1ULL << 63)"
+
 
 cdef packed struct Descriptor:
     uint64_t id
@@ -39,13 +43,18 @@ cdef class Directory:
     cdef readonly Classes classes
     cdef readonly IdTable collections
     cdef readonly dict newest  # by creating PE, the last of its collections to be created here
+    cdef uint64_t restored  # every id up to this one is from before a restart
     cdef Post post
     cdef public object creator
     cdef public object sections
     cdef public object teams
+    cdef public object migration
+    cdef public object barrier
+    cdef public dict traffic  # bytes from chare to chare, if the balancer wants them
 
     cdef Collection read(self, Reader reader)
     cdef Collection add(self, Descriptor* descriptor)
+    cdef int count_traffic(self, Collection collection, uint64_t slot, Writer writer) except -1
     cpdef bint is_gone(self, uint64_t id) except -1
 
 
@@ -58,7 +67,7 @@ cdef class Collection:
     cdef readonly Form form
     cdef readonly int ndims
     cdef readonly uint64_t size
-    cdef readonly ChareClass chare_class
+    cdef public ChareClass chare_class
     cdef bint searched
     cdef public object proxy
 
@@ -75,7 +84,7 @@ cdef class Collection:
     cdef readonly dict wide
     cdef public object seats
     cdef public object seat_pes
-    cdef object constructors
+    cdef object constructor_call  # of a group's member
 
     cdef int write(self, Writer writer) except -1
     cpdef ChareClass known_class(self)

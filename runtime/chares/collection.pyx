@@ -9,7 +9,8 @@ from cpython.number cimport PyNumber_Index
 from libc.string cimport memcpy
 
 from charmlike.runtime.chares.classes cimport name_hash
-from charmlike.runtime.transport.base cimport PE_MASK, reserve
+from charmlike.runtime.scheduler.message cimport RESERVED_IDS
+from charmlike.runtime.transport.base cimport PE_BITS, PE_MASK, reserve
 
 from charmlike.runtime.errors import ChareIndexError, CharmlikeError
 
@@ -50,15 +51,37 @@ cdef class Directory:
         if descriptor.form == DENSE:
             for axis in range(descriptor.ndims):
                 collection.size *= descriptor.extents[axis]
-        if self.is_gone(descriptor.id):
+        if descriptor.form != SINGLES and self.is_gone(descriptor.id):
             collection.created = collection.destroyed = True
         else:
             self.collections.put(descriptor.id, collection)
         return collection
 
+    def find(self, id, class_key, map_id, form, shape):
+        """The collection with that `identity`."""
+        cdef Descriptor descriptor
+        if self.collections.get(id) is not None:
+            return self.collections.get(id)
+        descriptor.id, descriptor.class_key, descriptor.map_id = id, class_key, map_id
+        descriptor.form, descriptor.ndims = form, len(shape)
+        for axis in range(len(shape)):
+            descriptor.extents[axis] = shape[axis]
+        return self.add(&descriptor)
+
+    cdef int count_traffic(self, Collection collection, uint64_t slot, Writer writer) except -1:
+        sender = getattr(self.scheduler.running, "element", None)
+        if sender is not None and self.scheduler.measuring:
+            pair = sender.collection.id, sender.slot, collection.id, slot
+            self.traffic[pair] = self.traffic.get(pair, 0) + (writer.cursor - writer.start + writer.attached_bytes)
+        return 0
+
     cpdef bint is_gone(self, uint64_t id) except -1:
         """Whether a group or array that is not in the directory was once. Every PE hears of each, in order."""
-        return id <= <uint64_t>self.newest.get(id & PE_MASK, 0)
+        return id & ~SINGLES_BIT <= self.restored or id <= <uint64_t>self.newest.get(id & PE_MASK, 0)
+
+    def note_restart(self, uint64_t serial):
+        """Whatever was made with a serial number up to this one, and has not been restored, is gone."""
+        self.restored = serial << PE_BITS | PE_MASK
 
 
 @cython.final
@@ -87,6 +110,15 @@ cdef class Collection:
     @property
     def name(self):
         return "chare" if self.known_class() is None else self.chare_class.name
+
+    @property
+    def is_builtin(self):
+        return self.id >> PE_BITS <= RESERVED_IDS
+
+    @property
+    def identity(self):
+        shape = self.shape if self.form == DENSE else (0,) * self.ndims
+        return self.id, self.descriptor.class_key, self.descriptor.map_id, <int>self.form, shape
 
     @property
     def shape(self):
@@ -173,13 +205,16 @@ cdef class Collection:
             known = self.routes.get(slot)
             if known is not None:
                 return known
-        if self.form == GROUP:
-            return slot
+        # After a restart, a slot can name a PE that the job no longer has.
+        cdef uint64_t pes = self.scheduler.post.pes
         if self.form == SINGLES:
-            return slot & PE_MASK
+            return slot & PE_MASK if slot & PE_MASK < pes else 0
+        if self.form == GROUP:
+            if slot >= pes:
+                raise CharmlikeError(f"{self.name_of(slot)} is gone, as the job was restarted on {pes} PEs")
+            return slot
         if self.descriptor.map_id:
             return self.ask_map(slot)
-        cdef uint64_t pes = self.scheduler.post.pes
         if self.form == SPARSE:
             if self.ndims == 1 and not slot & WIDE:
                 return self.index_of(slot)[0] % <object>pes
@@ -216,7 +251,7 @@ cdef class Collection:
     cpdef bint awaits(self, uint64_t slot) except -1:
         """Whether the message that creates this member here, or its collection, has still to come."""
         if self.form == SINGLES:
-            return slot > self.newest and self.routes.get(slot) is None
+            return slot > max(self.newest, self.directory.restored) and self.routes.get(slot) is None
         return not self.created
 
     cpdef list local_members(self):
@@ -250,4 +285,4 @@ cdef class Collection:
 
     def forget(self):
         self.directory.collections.remove(self.id)
-        self.proxy = self.constructors = None
+        self.proxy = self.constructor_call = None

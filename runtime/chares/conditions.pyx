@@ -56,6 +56,8 @@ cdef class HeldCalls(Holding):
         return 0
 
     cdef int run(self) except -1:
+        if self.element.wish >= 0 and not self.element.active:
+            return 0  # the calls move with it
         cdef Task task = self.next_wait() or self.next_call()
         cdef Scheduler scheduler = self.element.collection.scheduler
         if task is not None:

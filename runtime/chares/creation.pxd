@@ -3,7 +3,7 @@ from libc.stdint cimport uint64_t
 
 from charmlike.runtime.chares.classes cimport ChareClass
 from charmlike.runtime.chares.collection cimport Collection, Directory, Form
-from charmlike.runtime.chares.element cimport Element
+from charmlike.runtime.chares.element cimport Call, Element
 from charmlike.runtime.chares.proxy cimport Proxy
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.mailbox cimport Handler
@@ -17,7 +17,6 @@ cdef class Creator(Handler):
     cdef dict singles
     cdef int next_pe
     cdef public object seal
-    cdef public object join_sync
 
     cdef Collection new_collection(self, ChareClass chare_class, Form form, tuple shape, uint64_t map_id, uint64_t id)
     cdef Collection singles_of(self, ChareClass chare_class)
@@ -27,5 +26,5 @@ cdef class Creator(Handler):
     cdef int create_chare(self, Message message) except -1
     cdef int create_collection(self, Message message) except -1
     cdef int create_inserted(self, Message message) except -1
-    cdef int construct(self, Element element, tuple args) except -1
-    cdef int checked_pe(self, object pe) except -1
+    cdef Call construct(self, Element element, tuple args)
+    cpdef int checked_pe(self, object pe) except -1

@@ -3,9 +3,9 @@
 cimport cython
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
-from charmlike.runtime.chares.collection cimport DENSE, GROUP, MOST_DIMENSIONS, SINGLES, SPARSE, Descriptor
-from charmlike.runtime.chares.delivery cimport Sweep, embody
-from charmlike.runtime.chares.element cimport Call, new_call, new_element
+from charmlike.runtime.chares.collection cimport DENSE, GROUP, MOST_DIMENSIONS, SINGLES, SINGLES_BIT, SPARSE
+from charmlike.runtime.chares.delivery cimport Sweep, pack_call, unpack_call
+from charmlike.runtime.chares.element cimport new_call, new_element
 from charmlike.runtime.chares.proxy cimport WHOLE, element_proxy, whole_proxy, write_arguments
 from charmlike.runtime.scheduler.message cimport CREATE_CHARE, CREATE_COLLECTION, FLAG_B, FLAG_C, INSERT, header_of
 from charmlike.runtime.transport.base cimport PE_BITS, PE_MASK
@@ -34,19 +34,11 @@ cdef class Creator(Handler):
             directory.scheduler.mailbox.register(kind, self)
 
     cdef Collection new_collection(self, ChareClass chare_class, Form form, tuple shape, uint64_t map_id, uint64_t id):
-        cdef Descriptor descriptor
-        descriptor.id = id or self.post.new_id()
-        descriptor.class_key = chare_class.key
-        descriptor.map_id = map_id
-        descriptor.form = form
-        descriptor.ndims = len(shape)
-        for axis in range(len(shape)):
-            descriptor.extents[axis] = shape[axis]
-        cdef Collection collection = self.directory.add(&descriptor)
+        cdef Collection collection = self.directory.find(id or self.post.new_id(), chare_class.key, map_id, form, shape)
         collection.chare_class = chare_class
         return collection
 
-    cdef int checked_pe(self, object pe) except -1:
+    cpdef int checked_pe(self, object pe) except -1:
         if type(pe) is not int and not hasattr(pe, "__index__") or not 0 <= pe < self.post.pes:
             raise CharmlikeError(f"there is no PE {pe!r}: this job's are 0 to {self.post.pes - 1}")
         return as_integer(pe)
@@ -64,8 +56,7 @@ cdef class Creator(Handler):
     cdef Collection singles_of(self, ChareClass chare_class):
         collection = self.singles.get(chare_class)
         if collection is None:
-            # The top bit keeps it from being taken for a group or array that has come and gone.
-            collection = self.new_collection(chare_class, SINGLES, (1,), 0, self.post.new_id() | 1ULL << 63)
+            collection = self.new_collection(chare_class, SINGLES, (1,), 0, self.post.new_id() | SINGLES_BIT)
             self.singles[chare_class] = collection
         return <Collection>collection
 
@@ -97,7 +88,7 @@ cdef class Creator(Handler):
         collection.newest = self.post.new_id()
         cdef Element element = new_element(collection, collection.newest)
         element.indexless = element.pinned = True
-        self.construct(element, (args,))
+        return self.construct(element, (args,))
 
     def builtin_group(self, cls, uint64_t number):
         """A group that each PE makes for itself before it takes any message, under the same small number."""
@@ -107,7 +98,7 @@ cdef class Creator(Handler):
         collection.seats, collection.seat_pes = (self.post.pe,), range(self.post.pes)
         cdef Element element = new_element(collection, self.post.pe)
         collection.admit(element.slot, element)
-        embody(element)
+        element.embody()
         element.chare.__init__()
         element.constructing = False
         return collection.proxy
@@ -181,7 +172,8 @@ cdef class Creator(Handler):
             collection = self.directory.collections.get(id)
         cdef Element element = collection.elements.get(self.post.pe)
         if element is not None and element.chare is None:
-            self.directory.scheduler.run_now((<Sweep>collection.constructors).next_call())
+            self.directory.scheduler.run_now(unpack_call(element, pack_call(collection.constructor_call)))
+            collection.constructor_call = None
         return None if element is None else element.chare
 
     cdef int handle(self, Message message) except -1:
@@ -204,15 +196,17 @@ cdef class Creator(Handler):
         else:
             collection = <Collection>self.directory.collections.get(message.header.target)
         collection.newest = message.header.slot
-        return self.construct(new_element(collection, message.header.slot), message.read_values(message.header.count))
+        self.construct(new_element(collection, message.header.slot), message.read_values(message.header.count))
+        return 0
 
-    cdef int construct(self, Element element, tuple args) except -1:
+    cdef Call construct(self, Element element, tuple args):
         element.collection.admit(element.slot, element)
-        embody(element)
         cdef Call call = new_call(element, element.collection.chare_class.constructor)
         call.args = args
+        if element.collection.form == GROUP:
+            element.collection.constructor_call = call
         self.directory.scheduler.ready.append(call)
-        return 0
+        return call
 
     cdef int create_collection(self, Message message) except -1:
         cdef Collection collection = self.directory.read(message)
@@ -236,6 +230,10 @@ cdef class Creator(Handler):
             collection.seats = collection.block(here)
             collection.seat_pes = range(min(collection.size, <uint64_t>self.post.pes))
 
+        if collection.form == GROUP:
+            if collection.seats:
+                self.construct(new_element(collection, here), message.read_values(message.header.count))
+            return 0
         cdef Sweep sweep = Sweep.__new__(Sweep)
         cdef Element element
         sweep.elements = [new_element(collection, slot) for slot in collection.seats]
@@ -243,12 +241,9 @@ cdef class Creator(Handler):
             collection.elements.put(element.slot, element)
         collection.members = sweep.elements
         if message.header.flags & SYNCED:
-            self.join_sync(sweep.elements)
+            self.directory.barrier.add_array(collection, sweep.elements)
         sweep.method = collection.chare_class.constructor
-        sweep.constructs = True
         sweep.load(message)
-        if collection.form == GROUP:
-            collection.constructors = sweep
         self.directory.scheduler.ready.append(sweep)
         return 0
 
@@ -272,7 +267,7 @@ cdef class Creator(Handler):
             element = new_element(collection, slot)
             element.counted = False
             if message.header.flags & SYNCED:
-                self.join_sync([element])
+                self.directory.barrier.add_inserted(element)
             self.construct(element, message.read_values(message.header.count))
         if slot in collection.early:
             self.directory.scheduler.mailbox.replay(collection.early.pop(slot))
@@ -283,10 +278,12 @@ cdef class Creator(Handler):
         self.directory.teams.withdraw(element)
         element.destroyed = True
         element.collection.dismiss(element.slot)
-        if element.holding is not None:
-            for call in element.holding.take_calls():
-                self.directory.scheduler.ready.append(call)
-        element.chare = element.pipes = None
+        if element.uses_sync:
+            self.directory.barrier.remove_destroyed(element)
+        for call in (element.holding.take_calls() if element.holding is not None else []) + (element.deferred or []):
+            self.directory.scheduler.ready.append(call)
+        element.chare = element.pipes = element.deferred = None
+        element.wish = -1
 
     def condemn(self, Collection collection):
         """Every member has been told to destroy itself."""

@@ -20,7 +20,6 @@ cdef class Sweep(Task):
     cdef Message message  # kept if each element needs its own copy of the values
     cdef char* arguments
     cdef bint has_keywords
-    cdef bint constructs
     cdef Tally tally
     cdef bint keyed
     cdef bint among_collections
@@ -30,7 +29,9 @@ cdef class Sweep(Task):
     cpdef Call next_call(self)
 
 
-cdef int embody(Element element) except -1
+cpdef tuple pack_call(Call call)
+cpdef Call unpack_call(Element element, tuple packed)
+cpdef int relay(Call call, int pe) except -1
 cdef Element locate_slowly(Directory directory, Message message)
 
 

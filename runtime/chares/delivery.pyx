@@ -7,7 +7,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uint32_t
 
 from charmlike.runtime.chares.classes cimport ChareClass, name_hash
-from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
+from charmlike.runtime.chares.collection cimport SPARSE
 from charmlike.runtime.chares.element cimport new_call, new_element
 from charmlike.runtime.chares.proxy cimport (
     HAS_KEYWORDS,
@@ -16,7 +16,6 @@ from charmlike.runtime.chares.proxy cimport (
     TO_SECTION,
     WANTS_RESULTS,
     Proxy,
-    element_proxy,
     write_arguments,
 )
 from charmlike.runtime.codec.writer cimport Writer
@@ -45,7 +44,7 @@ cdef class CallHandler(Handler):
         cdef Element element = locate(self.directory, message)
         if element is None:
             return 0
-        if _Py_REFCNT(<PyObject*>self.last) > 1:
+        if _Py_REFCNT(<PyObject*>self.last) > 1 or self.last.queued:  # one that left with its chare still says so
             self.last = new_call(None, None)
         cdef Call call = self.last
         if call.element is not element or call.method is None or call.method.id != message.header.method:
@@ -127,13 +126,6 @@ cdef Element locate_slowly(Directory directory, Message message):
     return None
 
 
-cdef int embody(Element element) except -1:
-    """Make the user's object, ready for its constructor."""
-    cdef Collection collection = element.collection
-    proxy = element_proxy(collection, element.slot) if collection.form == SINGLES else collection.proxy
-    return element.embody(collection.chare_class.allocate(collection.chare_class.cls), proxy)
-
-
 @cython.final
 @cython.no_gc
 cdef class Sweep(Task):
@@ -175,8 +167,6 @@ cdef class Sweep(Task):
                 continue
             if self.has_keywords:
                 split_keywords(call)
-            if self.constructs:
-                embody(call.element)
             if self.position == len(self.elements):
                 self.message = self.values = None
             return call
@@ -247,30 +237,33 @@ cdef uint64_t reply_for(Call call) except? 0:
     if call.tally is None:
         return call.reply
     cdef Future future = call.element.collection.directory.futures.create()
+    future.in_broadcast = True
     future._watch(partial(add_relayed, call.tally, call.key))
     future.lend(1)
     return future.id
 
 
-def pack_call(Call call):
+cpdef tuple pack_call(Call call):
     """What another PE needs to take over a call, whose reply it then owes."""
     return call.method.name, call.args, call.keywords, reply_for(call), call.relayed
 
 
-def unpack_call(Element element, packed):
-    cdef Call call = new_call(element, element.collection.chare_class.method(packed[0]))
+cpdef Call unpack_call(Element element, tuple packed):
+    cdef Call call = new_call(element, element.collection.chare_class.runnable(packed[0]))
     _, call.args, call.keywords, call.reply, call.relayed = packed
     return call
 
 
-cdef int relay(Call call, int pe) except -1:
+cpdef int relay(Call call, int pe) except -1:
+    """Send a call on to where its element is."""
     cdef Collection collection = call.element.collection
     cdef Writer writer = collection.directory.post.compose(CALL, collection.id, call.element.slot)
+    cdef uint64_t reply = reply_for(call)
     header_of(writer).method = call.method.id
-    header_of(writer).flags = RELAYED
-    if call.tally is not None:
+    header_of(writer).flags = RELAYED if call.relayed else 0
+    if reply:
         header_of(writer).flags |= HAS_REPLY
-        writer.write_word(reply_for(call))
+        writer.write_word(reply)
     write_arguments(writer, PySequence_Fast_ITEMS(call.args), len(call.args), call.keywords)
     return collection.directory.post.send(writer, pe)
 

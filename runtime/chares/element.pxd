@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 from charmlike.runtime.chares.classes cimport Method
 from charmlike.runtime.chares.collection cimport Collection
@@ -12,20 +12,28 @@ cdef class Element:
     cdef public object chare
     cdef readonly Collection collection
     cdef readonly uint64_t slot
-    cdef public uint64_t load  # clock ticks in its methods
-    cdef public int32_t rank  # among this PE's seats in its collection's reductions, or -1 if not looked up
-    cdef readonly int32_t active  # methods that have begun and not returned
-    cdef public bint constructing
-    cdef public bint destroyed
-    cdef public bint counted  # by its collection's reductions; an inserted element is not until ckDoneInserting
-    cdef public bint pinned
-    cdef public bint indexless
     cdef public Task holding
     cdef public object pipes
     cdef public dict seats  # by team, the PE where it contributes, if it has moved away from there
     cdef public list unseated  # its contributions from before it was counted
+    cdef public list deferred  # calls that wait for it to move
+    cdef public uint64_t load  # clock ticks in its methods since the last balancing round
+    cdef float earlier_seconds
+    cdef float size  # an estimate, in bytes
+    cdef public int32_t rank  # among this PE's seats in its collection's reductions, or -1 if not looked up
+    cdef public int32_t wish  # the PE that it is to move to, or -1
+    cdef readonly int32_t active  # methods that have begun and not returned
+    # Bytes, as there can be millions of elements.
+    cdef public uint8_t constructing
+    cdef public uint8_t destroyed
+    cdef public uint8_t counted  # by its collection's reductions; an inserted element is not until ckDoneInserting
+    cdef public uint8_t pinned
+    cdef public uint8_t unmovable  # it failed to pickle
+    cdef public uint8_t indexless
+    cdef public uint8_t uses_sync
+    cdef public uint8_t at_sync
 
-    cpdef int embody(self, object chare, object proxy) except -1
+    cpdef int embody(self, object chare=*) except -1
     cdef object order_key(self, bint among_collections)
 
 
@@ -41,10 +49,10 @@ cdef class Call(Activation):
     cdef readonly Method method
     cdef readonly tuple args
     cdef readonly tuple keywords
-    cdef uint64_t reply
+    cdef public uint64_t reply
     cdef Tally tally
     cdef object key
-    cdef bint relayed  # part of a broadcast, whose tally is on another PE
+    cdef public bint relayed  # part of a broadcast, whose tally is on another PE
     cdef uint64_t serial
 
     cdef bint passes(self) except -1
@@ -61,7 +69,8 @@ cdef inline Element new_element(Collection collection, uint64_t slot):
     cdef Element element = Element.__new__(Element)
     element.collection = collection
     element.slot = slot
-    element.rank = -1
+    element.rank = element.wish = -1
+    element.earlier_seconds = -1
     element.constructing = element.counted = True
     return element
 

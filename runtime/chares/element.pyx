@@ -4,9 +4,12 @@ cimport cython
 from cpython.object cimport PyObject_GenericSetAttr
 
 
-from charmlike.runtime.chares.collection cimport SPARSE
+from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
+from charmlike.runtime.chares.proxy cimport element_proxy
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.sync.futures cimport ENDS_LOAN
+
+import sys
 
 from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.tracebacks import Raised
@@ -33,8 +36,13 @@ cpdef Element element_of(object chare):
 @cython.final
 @cython.no_gc
 cdef class Element:
-    cpdef int embody(self, object chare, object proxy) except -1:
+    cpdef int embody(self, object chare=None) except -1:
+        """Adopt the user's object, or make one that is ready for its constructor."""
+        cdef Collection collection = self.collection
+        if chare is None:
+            chare = collection.chare_class.allocate(collection.chare_class.cls)
         self.chare = chare
+        proxy = element_proxy(collection, self.slot) if collection.form == SINGLES else collection.proxy
         PyObject_GenericSetAttr(chare, "_charmlike", self)
         PyObject_GenericSetAttr(chare, "thisProxy", proxy)
         if not self.indexless:
@@ -81,9 +89,17 @@ cdef class Call(Activation):
         cdef bint constructs = method is element.collection.chare_class.constructor
         if element.destroyed:
             return self.abandon()
-        if constructs and not element.collection.chare_class.has_constructor:
-            element.constructing = False
+        if element.wish >= 0 and not element.active:
+            element.deferred = element.deferred or []
+            element.deferred.append(self)
             return 0
+        if constructs:
+            if element.chare is not None:
+                return 0  # it was needed before its turn
+            element.embody()
+            if not element.collection.chare_class.has_constructor:
+                element.constructing = False
+                return 0
         if not method.activity:
             method.activity = scheduler.recorder.activity(method.label)
         self.activity = method.activity
@@ -98,7 +114,11 @@ cdef class Call(Activation):
             result = scheduler.call(self, method.name, element.chare, args, self.keywords)
         finally:
             element.active -= 1
-            element.constructing &= not constructs
+            if constructs:
+                element.constructing = False
+                element.load = 0  # it will not come again
+            if element.wish >= 0 and not element.active:
+                element.collection.directory.migration.arrange(element)
         return self.succeed(result) if self.reply or self.tally is not None else 0
 
     cdef bint passes(self) except -1:
@@ -110,17 +130,24 @@ cdef class Call(Activation):
             self.element.chare, *self.args[:count], **dict(zip(self.keywords, self.args[count:]))
         )
 
-    cdef int paused(self, uint64_t ticks) except -1:
+    cdef void paused(self, uint64_t ticks) noexcept:
         self.element.load += ticks
         if self.element.holding is not None:
             self.element.collection.scheduler.ready.prepend(self.element.holding)
-        return 0
 
     cdef int succeed(self, object result) except -1:
-        if self.tally is not None:
-            return self.tally.add(self.key, result, False)
-        result = (result, False) if self.relayed else result
-        return self.element.collection.directory.futures.send(self.reply, result, ENDS_LOAN)
+        cdef bint sent = False
+        try:
+            if self.tally is not None:
+                self.tally.add(self.key, result, False)
+            else:
+                result = (result, False) if self.relayed else result
+                self.element.collection.directory.futures.send(self.reply, result, ENDS_LOAN)
+            sent = True
+        finally:  # unlike `except`, it costs nothing when all goes well
+            if not sent and isinstance(sys.exception(), CharmlikeError):
+                sys.exception().args = (f"{self.method.label} could not return its result: {sys.exception()}",)
+        return 0
 
     cdef int fail(self, object error) except -1:
         if not self.reply and self.tally is None or not isinstance(error, Exception):

@@ -1,6 +1,7 @@
 """Proxies, and the sending of a call through one."""
 
 cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject_GenericGetAttr, PyTypeObject
 from cpython.ref cimport _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
@@ -243,7 +244,7 @@ cdef object call_remote(RemoteMethod remote, PyObject** args, size_t flagged_cou
             elif name == "awaitable":
                 answer = max(answer, COMPLETION) if value else answer
             elif name == "prio" and (remote.method is None or name not in remote.method.named):
-                priority = 0 if value is None else as_integer(value)
+                priority = as_priority(value)
             else:
                 if values is None:
                     values = [<object>args[position] for position in range(count)]
@@ -263,6 +264,16 @@ cdef object call_remote(RemoteMethod remote, PyObject** args, size_t flagged_cou
         if not sent:
             name_the_call(sys.exception(), remote)
     return future
+
+
+cdef int64_t as_priority(object value) except? -1:
+    if type(value) is not int:
+        value = 0 if value is None else as_integer(value) if hasattr(value, "__index__") else value
+    cdef int overflow = 1
+    cdef int64_t priority = PyLong_AsLongLongAndOverflow(value, &overflow) if type(value) is int else 0
+    if overflow:
+        raise ArgumentError(f"prio must be an integer that fits in 64 bits, not {value!r:.80}")
+    return priority
 
 
 cdef int name_the_call(object error, RemoteMethod remote) except -1:
@@ -310,6 +321,8 @@ cdef object send_call(
     if post.gate is not None:
         post.gate()
     if proxy.reach == ONE:
+        if collection.directory.traffic is not None:
+            collection.directory.count_traffic(collection, proxy.slot, writer)
         pe = collection.route(proxy.slot)
         post.send(writer, pe)
         if priority < 0:
@@ -328,6 +341,7 @@ cdef object send_call(
             post.transport.alert(pe)
     if future is not None:
         (<Gathering>future).with_results = answer == RESULT
+        future.in_broadcast = True
         future.missing = len(pes)
         future.lend(len(pes))
     return future

@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
-from operator import index as as_integer
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -24,10 +23,25 @@ def position(slots: Sequence[int], slot: int) -> int | None:
 
 
 def compact(slots: Sequence[int]) -> Sequence[int]:
-    if isinstance(slots, range):
+    if isinstance(slots, range | array):
         return slots
     evenly = range(slots[0], slots[-1] + 1, slots[1] - slots[0] if len(slots) > 1 else 1)
     return evenly if list(evenly[: len(slots) + 1]) == slots else array("Q", slots)
+
+
+def wide_indexes(collection: Collection, slots: Sequence[int]) -> dict[int, tuple[int, ...]]:
+    return {slot: index for slot, index in collection.wide.items() if position(slots, slot) is not None}
+
+
+def pack_section(parts: Iterable[Part], closed: bool) -> bytes:
+    described = [
+        (whole_proxy(collection), compact(slots), wide_indexes(collection, slots))
+        for collection, slots in parts
+        if slots
+    ]
+    if not described:
+        raise CharmlikeError("a section must have at least one member")
+    return pickle.dumps((described, closed), 5)
 
 
 class Section:
@@ -119,14 +133,8 @@ class Sections:
             section.forget_routes()
 
     def create(self, parts: Iterable[Part], closed: bool = False) -> Proxy:
-        described = [
-            (whole_proxy(collection), compact(slots), {s: i for s, i in collection.wide.items() if s in slots})
-            for collection, slots in parts
-            if slots
-        ]
-        if not described:
-            raise CharmlikeError("a section must have at least one member")
-        return section_proxy(self.find(self.post.new_id(), pickle.dumps((described, closed), 5)))
+        packed = pack_section(parts, closed)
+        return section_proxy(self.find(self.post.new_id(), packed))
 
     def create_from(self, members: Iterable[tuple[Collection, int]]) -> Proxy:
         slots: dict[Collection, set[int]] = {}
@@ -166,8 +174,10 @@ class Sections:
         if elems is None:
             for own, slot, answer in survey(proxy, section_func):
                 for number in answer if isinstance(answer, Iterable) else [answer]:
-                    if as_integer(number) >= count:
-                        raise CharmlikeError(f"section_func put {own.name_of(slot)} in section {number} of {count}")
+                    if not hasattr(number, "__index__") or number >= count:
+                        raise CharmlikeError(
+                            f"section_func gave {number!r} for {own.name_of(slot)}; the sections are 0 to {count - 1}"
+                        )
                     if number >= 0:
                         members[number].append((own, slot))
         else:

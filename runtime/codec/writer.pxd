@@ -23,6 +23,7 @@ cdef class Writer(Packet):
     cdef object pickler
 
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1
+    cdef bint write_without_pickle(self, PyObject** values, Py_ssize_t count) except -1
     cdef int write_pickled(self, tuple values) except -1
     cdef int write(self, object value, int depth) except -1
     cdef int write_container(self, object value, int depth) except -1

@@ -49,20 +49,28 @@ cdef class Writer(Packet):
         self.forget_seen()
 
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1:
+        cdef Py_ssize_t number
+        if not self.write_without_pickle(values, count):
+            self.write_pickled(tuple([<object>values[number] for number in range(count)]))
+        return 0
+
+    cdef bint write_without_pickle(self, PyObject** values, Py_ssize_t count) except -1:
+        """Write them all, or nothing."""
         cdef size_t written = self.cursor - self.start, blocks = self.block_count
         cdef Py_ssize_t number, loans = len(self.loans)
         self.mutable = False
+        if self.seen_count:  # an earlier write failed
+            self.forget_seen()
         for number in range(count):
             if self.write(<object>values[number], 0) == NEEDS_PICKLE:
                 self.forget_seen()
                 self.cursor = self.start + written
                 self.drop_blocks(blocks)
                 del self.loans[loans:]
-                self.write_pickled(tuple([<object>values[number] for number in range(count)]))
-                break
+                return False
         if self.seen_count:
             self.forget_seen()
-        return 0
+        return True
 
     cdef int write_pickled(self, tuple values) except -1:
         if self.pickler is None:
@@ -73,6 +81,7 @@ cdef class Writer(Packet):
         data, beside = self.pickler.pack(values)
         self.write_bytes(tags.PICKLED, data, len(data))
         self.write_container(beside, 0)
+        self.forget_seen()
         return 0
 
     cdef int write(self, object value, int depth) except -1:

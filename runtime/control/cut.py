@@ -44,8 +44,8 @@ class Cut:
     def request(self, request: Request, then: Callable[[], None] | None = None) -> None:
         """`then` is called on this PE at the end of the cut that serves the request."""
         self.tickets += 1
-        self.waiting[self.tickets] = then
         self.services.tell([ROOT], self.add, self.services.pe, self.tickets, request, quiet=True, urgent=True)
+        self.waiting[self.tickets] = then
 
     def is_pending(self) -> bool:
         return self.paused or bool(self.waiting)

@@ -30,6 +30,7 @@ class Ending:
         self.others = [pe for pe in range(services.pes) if pe != services.pe]
         self.pid = os.getpid()
         self.on_failure: Callable[[str, BaseException | None], None] = self.fail
+        self.before_exit: Callable[[], None] = lambda: None
         self.scheduler.on_error = self.handle_error
         services.listen(self.stop)
         waves.answer_with(self.inspect)
@@ -44,6 +45,7 @@ class Ending:
         if not (code is None or hasattr(code, "__index__")):
             print(code, file=sys.stderr)
             code = 1
+        self.before_exit()
         self.opening.release()
         self.supervisor.exit(int(code or 0))  # type: ignore[call-overload]
         # In its turn, so that calls sent before the exit still run.

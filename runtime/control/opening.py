@@ -22,9 +22,11 @@ class Opening:
         """Without `start` the other PEs only handle messages, which is enough for them to join a cut."""
         if not self.started and self.services.pe == 0:
             self.started = start
-            values = vars(self.readonlies)
-            public = {name: values[name] for name in values if not name.startswith("_") and not name.endswith("_")}
-            self.services.tell(range(1, self.services.pes), self.receive, public, start, quiet=True)
+            self.services.tell(range(1, self.services.pes), self.receive, self.values(), start, quiet=True)
+
+    def values(self) -> dict[str, object]:
+        values = vars(self.readonlies)
+        return {name: values[name] for name in values if not name.startswith("_") and not name.endswith("_")}
 
     def receive(self, values: dict[str, object], start: bool) -> None:
         vars(self.readonlies).update(values)

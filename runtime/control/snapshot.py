@@ -4,6 +4,7 @@ from collections import Counter
 from types import FrameType
 from typing import Any
 
+from charmlike.runtime.balance.barrier import Barrier
 from charmlike.runtime.chares.collection import Collection, Directory, Form
 from charmlike.runtime.chares.element import Call
 from charmlike.runtime.reductions.team import Team
@@ -46,7 +47,7 @@ def snapshot(directory: Directory, frame: FrameType | None = None) -> dict[str, 
             findings.add(("early", collection.id), collection.name_of(slot), what, [])
         if collection.form != Form.SINGLES:
             directory.teams.of_collection(collection)
-    teams = [team_progress(team) for team in directory.teams.table.values()]
+    teams = [*map(team_progress, directory.teams.table.values()), sync_progress(directory.barrier, findings)]
     return {"pe": scheduler.post.pe, "findings": list(findings.groups.values()), "teams": teams}
 
 
@@ -74,3 +75,14 @@ def team_progress(team: Team) -> dict[str, Any]:
             slowest.append(collection.name_of(slot))
     name = team.owner.name if isinstance(team.owner, Collection) else repr(team.owner)
     return {"id": team.id, "name": name, "members": dict(members), "slowest": slowest, "open": len(team.rounds)}
+
+
+def sync_progress(barrier: Barrier, findings: Findings) -> dict[str, Any]:
+    """The same for AtSync, with no name."""
+    late = [element for element in barrier.members if not element.at_sync]
+    for element in barrier.members:
+        if element.at_sync and not element.counted:
+            findings.add("unsealed", repr(element), "has called AtSync, which waits for ckDoneInserting", [])
+    members = {count: number for count, number in enumerate((len(late), barrier.arrived)) if number}
+    slowest = list(map(repr, late[:NAMES_KEPT]))
+    return {"id": 0, "name": None, "members": members, "slowest": slowest, "open": barrier.arrived}

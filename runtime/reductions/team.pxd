@@ -55,7 +55,7 @@ cdef class Team:
     cdef int contribute(self, Py_ssize_t rank, object value, Combiner reducer, object callback, bint waits) except -1
     cpdef int vacate(self, Py_ssize_t rank) except -1
     cdef int receive(self, Message message) except -1
-    cdef int advance(self, bint in_method) except -1
+    cpdef int advance(self, bint in_method) except -1
     cdef bint fold_what_came(self, Round round) except -1
     cdef int pass_on(self, Round round, bint in_method) except -1
     cdef int spread(self, Round round, object total, bint in_method) except -1

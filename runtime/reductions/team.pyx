@@ -90,6 +90,33 @@ cdef class Team:
         """How often each seat's member has contributed, or None if it has been destroyed."""
         return [None if self.counts[rank] & VACANT else self.counts[rank] for rank in range(self.seats)]
 
+    def has_open_allreduce(self):
+        return any([(<Round>round).for_everyone for round in self.rounds.values()])
+
+    def open_rounds(self):
+        """The number of the oldest that has not been passed on; and of each, its number, reducer, callback and values."""
+        cdef Round round
+        found = []
+        for round in self.rounds.values():
+            values = [round.total, *[value for _, value in sorted((round.out_of_turn or {}).items())]]
+            found += [(round.number, round.reducer, round.callback, value) for value in values if value is not NOTHING]
+        return self.current, found
+
+    def preload(self, counts, values):
+        """Start with the members having contributed so often. The root takes the values, as `open_rounds` gave them."""
+        cdef Round round
+        cdef Py_ssize_t rank
+        for rank, count in enumerate(counts):
+            self.counts[rank] += count
+            for number in range(count):
+                round = self.round(number)
+                round.out_of_turn = round.out_of_turn or {}
+                round.out_of_turn[rank] = NOTHING
+        for number, reducer, callback, value in values if self.parent < 0 else ():
+            round = self.round(number)
+            round.agree(reducer, callback, False)
+            round.total = value if round.total is NOTHING else round.reducer.combine(round.total, value)
+
     cdef Round round(self, uint64_t number):
         known = self.rounds.get(number)
         if known is not None:
@@ -158,7 +185,7 @@ cdef class Team:
                 round.out_of_turn[turn] = value
         return self.advance(False)
 
-    cdef int advance(self, bint in_method) except -1:
+    cpdef int advance(self, bint in_method) except -1:
         while self.rounds.count:
             round = self.rounds.get(self.current)
             if round is None or not self.fold_what_came(<Round>round):

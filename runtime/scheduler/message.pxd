@@ -15,6 +15,7 @@ cdef enum Kind:
     CREATE_CHARE
     CREATE_COLLECTION
     INSERT
+    ARRIVAL
     VALUE
     SUBSCRIBE
     CONTRIBUTION
@@ -25,6 +26,9 @@ cdef enum Kind:
     QUIET_NOTICE
     RETURN_LOANS
     KINDS
+
+cdef enum:
+    RESERVED_IDS = 16  # for the groups that every PE makes for itself at the start
 
 cdef enum Flag:
     HAS_LOANS = 1

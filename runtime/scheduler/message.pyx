@@ -11,9 +11,6 @@ from charmlike.runtime.codec.tags cimport LOAN
 from charmlike.runtime.transport.base cimport PE_BITS
 from charmlike.runtime.transport.heap cimport contents
 
-cdef enum:
-    RESERVED_IDS = 16  # for the groups that every PE makes for itself at the start
-
 
 cdef class Loan(Encodable):
     """An object that must outlive the copies sent to other PEs, and so counts them."""

@@ -19,9 +19,13 @@ cdef class Scheduler:
     cdef ReadyQueue ready
     cdef public list frozen  # the tasks that a pause holds back
     cdef readonly int pauses
+    cdef Activation blocked
+    cdef readonly Activation interrupted  # what called `block`
     cdef readonly Activation running
     cdef readonly IdTable suspended
     cdef readonly bint stopped
+    cdef public bint measuring  # loads, for the balancer
+    cdef public uint64_t load  # clock ticks in users' code
     cdef public object on_error
     cdef public object on_idle
 
@@ -50,6 +54,7 @@ cdef class Scheduler:
     cdef uint64_t doze(self, uint64_t until) except 0
     cdef int nudge(self) except -1
     cdef object call(self, Activation activation, object name, object first, tuple args, tuple keywords)
+    cdef void stop_clock(self, Activation activation) noexcept
     cdef Activation waiter(self)
     cdef int suspend(self, object awaited) except -1
     cdef int leave_stack(self, Activation me) except -1

@@ -51,6 +51,7 @@ cdef class Scheduler:
         self.frozen = []
         self.suspended = IdTable()
         self.spare_stacks = []
+        self.measuring = True
         self.crowded = crowded
         self.longest_spin = LONGEST_SPIN
         self.ticks_per_second = self.recorder.ticks_per_second
@@ -134,6 +135,9 @@ cdef class Scheduler:
                 task.queued = False
                 self.ready.prepend(task)
             self.frozen = []
+            if self.blocked is not None:
+                self.ready.prepend(self.blocked)
+                self.blocked = self.interrupted = None
 
     cdef int freeze(self) except -1:
         cdef Task task
@@ -240,12 +244,17 @@ cdef class Scheduler:
                 return PyObject_VectorcallMethod(name, vector, count, NULL)
             return PyObject_VectorcallMethod(name, vector, count - len(keywords), <PyObject*>keywords)
         finally:
-            activation.paused(self.recorder.stop())
+            self.stop_clock(activation)
             self.running = None
             if context is not None:
                 PyContext_Exit(context)
             if vector != few:
                 PyMem_Free(vector)
+
+    cdef void stop_clock(self, Activation activation) noexcept:
+        cdef uint64_t load = self.recorder.stop() * self.measuring
+        self.load += load
+        activation.paused(load)
 
     cdef Activation waiter(self):
         """The running coroutine, which is about to wait."""
@@ -261,7 +270,7 @@ cdef class Scheduler:
         """Put the running coroutine, which `waiter` returned, aside until it is queued again."""
         cdef Activation me = self.running
         me.awaited = awaited
-        me.paused(self.recorder.stop())
+        self.stop_clock(me)
         self.leave_stack(me)
         me.awaited = None
         return 0
@@ -300,7 +309,7 @@ cdef class Scheduler:
 
     cdef Activation bookmark(self, str action):
         """Interrupt whatever is running, coroutine or not. Queueing the result goes back to it."""
-        if <unsigned long>PyThread_get_thread_ident() != self.thread:
+        if not self.is_own_thread:
             raise CharmlikeError(f"a thread of your own cannot {action}")
         if self.running is not None:
             self.recorder.stop()
@@ -320,10 +329,10 @@ cdef class Scheduler:
 
     def block(self, str action, begin):
         """Call `begin(done)`, and run no other user code until `done()` has been called and every pause is over."""
-        self.frozen.insert(0, self.bookmark(action))
+        self.blocked, self.interrupted = self.bookmark(action), self.running
         self.pause()
         begin(self.resume)
-        self.leave_stack(self.frozen[0])
+        self.leave_stack(self.blocked)
 
     def check_may_wait(self):
         self.waiter()
@@ -334,9 +343,9 @@ cdef class Scheduler:
         self.suspend("a sleep to end")
 
     @property
+    def is_own_thread(self):
+        return <unsigned long>PyThread_get_thread_ident() == self.thread
+
+    @property
     def in_coroutine(self):
-        return (
-            self.running is not None
-            and self.running.may_suspend
-            and <unsigned long>PyThread_get_thread_ident() == self.thread
-        )
+        return self.running is not None and self.running.may_suspend and self.is_own_thread

@@ -7,6 +7,7 @@ from charmlike.runtime.scheduler.message cimport NOTICE, QUIET_NOTICE, Message, 
 from charmlike.runtime.scheduler.tasks cimport Activation, Task
 
 import operator
+from contextlib import contextmanager
 
 
 @cython.no_gc
@@ -21,8 +22,8 @@ cdef class Chore(Task):
 @cython.no_gc
 cdef class FunctionCall(Activation):
     cdef Scheduler scheduler
-    cdef object function
-    cdef tuple args
+    cdef readonly object function
+    cdef readonly tuple args
     cdef str name
 
     cdef int run(self) except -1:
@@ -86,6 +87,19 @@ cdef class Services(Handler):
             self.scheduler.enqueue(call)
         else:
             self.scheduler.after(delay, call, False)
+        return call
+
+    def enqueue(self, Task task):
+        self.scheduler.enqueue(task)
+
+    @contextmanager
+    def activity(self, str name):
+        """Show a long piece of the runtime's own work under that name in the profile."""
+        self.scheduler.recorder.start(self.scheduler.recorder.activity(name))
+        try:
+            yield
+        finally:
+            self.scheduler.recorder.stop()
 
     def soon(self, function):
         """Call one of the runtime's functions when the tasks that are ready have returned or suspended."""

@@ -19,7 +19,7 @@ cdef class Activation(Task):
     cdef bint may_suspend
     cdef readonly object awaited
 
-    cdef int paused(self, uint64_t ticks) except -1
+    cdef void paused(self, uint64_t ticks) noexcept
 
 
 @cython.final

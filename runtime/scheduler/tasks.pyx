@@ -27,9 +27,8 @@ cdef class Task:
 cdef class Activation(Task):
     """One run of a user's method or function. While it is suspended, queueing it again resumes it."""
 
-    cdef int paused(self, uint64_t ticks) except -1:
+    cdef void paused(self, uint64_t ticks) noexcept:
         """It has returned or suspended, after running for that long."""
-        return 0
 
 
 @cython.final
@@ -69,6 +68,11 @@ cdef class Timers:
             heapify(self.heap)
             self.cancelled = 0
         return 0
+
+    def tasks(self):
+        """Those that could wake the program."""
+        timers = [entry[2] for entry in self.heap]
+        return [(<Timer>timer).task for timer in timers if (<Timer>timer).task is not None and not (<Timer>timer).quiet]
 
     cdef double fire(self, ReadyQueue ready) except -1:
         """Queue the tasks that are due, and return the seconds until the next, or 1 if that is sooner."""

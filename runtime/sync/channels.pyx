@@ -9,7 +9,7 @@ from libc.stdint cimport uint64_t
 
 from charmlike.runtime.chares.collection cimport Collection, Directory
 from charmlike.runtime.chares.delivery cimport locate
-from charmlike.runtime.chares.element cimport Element, element_of
+from charmlike.runtime.chares.element cimport element_of
 from charmlike.runtime.chares.proxy cimport ONE, Proxy, element_proxy
 from charmlike.runtime.codec.reader cimport read_word
 from charmlike.runtime.codec.writer cimport Writer
@@ -20,7 +20,6 @@ from charmlike.runtime.sync.waiters cimport notify, with_waiter, without_waiter
 from charmlike.runtime.table cimport IdTable
 
 from collections import deque
-from contextlib import contextmanager
 
 from charmlike.runtime.errors import CharmlikeError
 
@@ -72,7 +71,7 @@ cdef class Pipes:
                 self.pipe(id).put(item)
 
     def __reduce__(self):
-        return Pipes, (self.opened, [(id, (<Pipe>pipe).items()) for id, pipe in self.table.items()])
+        return install_pipes, (self.opened, [(id, (<Pipe>pipe).items()) for id, pipe in self.table.items()])
 
     cdef Pipe pipe(self, uint64_t id):
         pipe = self.table.get(id)
@@ -140,6 +139,8 @@ cdef class Channel:
         writer.write_value(values[0] if len(values) == 1 else values)
         if post.gate is not None:
             post.gate()
+        if collection.directory.traffic is not None:
+            collection.directory.count_traffic(collection, self.remote.slot, writer)
         post.send(writer, collection.route(self.remote.slot))
 
     def recv(self):
@@ -171,21 +172,20 @@ cdef class Channel:
         return reopen, (type(self), self.remote, self.id), vars(self)
 
 
+def install_pipes(dict opened, contents):
+    travelling.pipes = Pipes(opened, contents)
+
+
 def reopen(cls, Proxy remote, uint64_t id):
     cdef Channel channel = Channel.__new__(cls)
     channel.attach(travelling, remote, id)
     return channel
 
 
-@contextmanager
-def channels_move_with(Element element):
-    """While a chare is pickled or unpickled for a move, its own channels may be."""
+cpdef set_travelling(Element element):
+    """Name the chare that is being pickled or unpickled, whose own channels may be."""
     global travelling
     travelling = element
-    try:
-        yield
-    finally:
-        travelling = None
 
 
 cdef class ChannelHandler(Handler):

@@ -36,6 +36,7 @@ cdef class Future(Loan):
     cdef bint is_copy
     cdef bint subscribed
     cdef bint several
+    cdef bint in_broadcast
     cdef object value
     cdef object error
     cdef object unread
@@ -44,6 +45,7 @@ cdef class Future(Loan):
     cdef dict __dict__
     cdef object __weakref__
 
+    cdef bint is_unread(self) except -1
     cdef int register(self) except -1
     cdef void take_back(self) noexcept
     cdef int deliver(self, object value) except -1

@@ -106,6 +106,9 @@ cdef class Future(Loan):
         self.subscribe()
         self.waiters = with_waiter(self.waiters, function)
 
+    cdef bint is_unread(self) except -1:
+        return self.unread is not None and self.error is not None and (<Unread>self.unread).key in self.futures.unread
+
     def _unwatch(self, function):
         self.waiters = without_waiter(self.waiters, function)
 

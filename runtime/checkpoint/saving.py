@@ -1,0 +1,93 @@
+"""What one PE writes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from charmlike.runtime.balance import luggage
+from charmlike.runtime.chares.collection import Collection, Directory, Form
+from charmlike.runtime.chares.element import Call, Element
+from charmlike.runtime.checkpoint.futures import lent_futures, state_of
+from charmlike.runtime.checkpoint.references import CheckpointPickler
+from charmlike.runtime.checkpoint.store import Topic
+from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.scheduler.services import FunctionCall
+from charmlike.runtime.scheduler.tasks import Task
+from charmlike.runtime.sync.channels import set_travelling
+
+Record = tuple[Topic, int, bytes]
+
+
+def obstacles(directory: Directory, exempt: set[Task | None]) -> list[str]:
+    """What is under way here that a checkpoint cannot hold."""
+    scheduler = directory.scheduler
+    found = [
+        f"the coroutine {task.describe()} is suspended"
+        for task in scheduler.suspended.values()
+        if task.awaited is not None and task not in exempt
+    ]
+    if scheduler.interrupted is not None and scheduler.interrupted not in exempt:
+        found.append(f"{scheduler.interrupted.describe()} has not returned")
+    waiting = [task for task in (*scheduler.timers.tasks(), *scheduler.frozen) if isinstance(task, FunctionCall)]
+    found += [f"a timer or task is to call {task.describe()}" for task in waiting if task.stack is None]
+    for collection in directory.collections.values():
+        found += [f"calls wait for {collection.name_of(slot)} to be inserted" for slot in collection.early]
+    for team in directory.teams.table.values():
+        if team.has_open_allreduce():
+            found.append(f"an allreduce over {getattr(team.owner, 'name', team.owner)} is open")
+    return [f"{text} on PE {scheduler.post.pe}" for text in found]
+
+
+def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) -> Iterator[Record]:
+    """`job` is what belongs to no PE in particular, and is given to one."""
+    pickler = CheckpointPickler()
+
+    def dumps(what: object, value: object) -> bytes:
+        try:
+            return pickler.dumps(value)
+        except CharmlikeError as error:
+            name = isinstance(what, Element) and what.chare is not None and luggage.unpicklable_attribute(what)
+            culprit = f"the attribute {name!r} of {what}" if name else what
+            raise CharmlikeError(f"{culprit} cannot be saved: {str(error).partition(': ')[2] or error}") from None
+
+    if job is not None:
+        yield ("job",), 0, dumps("a readonly value or a callback", job)
+    collections = [known for known in directory.collections.values() if known.chare_class is not None]
+    for collection in collections:
+        if not collection.is_builtin and (len(collection.elements) if collection.form == Form.SINGLES else job):
+            yield ("collection",), collection.id, dumps(collection.name, description(collection))
+
+    queued = luggage.queued_calls(directory.scheduler)
+    for collection in collections:
+        for slot, element in sorted(collection.elements.items()):
+            set_travelling(element)
+            try:
+                data = dumps(element, contents(element, luggage.calls_of(element, queued)))
+            finally:
+                set_travelling(None)
+            yield ("chare", collection.id, bool(element.counted)), slot, data
+
+    for team in directory.teams.table.values():
+        if team.id in busy:
+            seats = [(collection.id, slot) for collection, slots in team.parts for slot in slots]
+            counts = {seat: count for seat, count in zip(seats, team.contributions(), strict=True) if count}
+            yield ("reductions",), team.id, dumps("an open reduction", (team.owner, counts, *team.open_rounds()))
+
+    pickler.futures |= lent_futures(directory.futures)
+    saved: set[int] = set()
+    while unsaved := pickler.futures.keys() - saved:  # a value may hold more futures
+        saved |= unsaved
+        for id in sorted(unsaved):
+            if (state := state_of(pickler.futures[id])) is not None:
+                yield ("future",), id, dumps("the value of a future", state)
+
+
+def description(collection: Collection) -> tuple[Any, ...]:
+    assert collection.chare_class is not None
+    return collection, collection.chare_class.cls, collection.proxy, collection.sealed, collection.destroyed
+
+
+def contents(element: Element, calls: list[Call]) -> tuple[Any, ...]:
+    # A broadcast's results are not kept, as only a stack or a future that cannot be saved could want them.
+    packed = [(call.method.name, call.args, call.keywords, call.reply, call.relayed) for call in calls]
+    chare = element.chare._saved_state() if element.collection.is_builtin else element.chare
+    return luggage.record_of(element, packed), chare

@@ -1,0 +1,4 @@
+from charmlike.runtime.chares.element cimport Element
+
+
+cpdef set_travelling(Element element)
