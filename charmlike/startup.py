@@ -1,10 +1,12 @@
 """What `charm.start` does: check the program, join the job, run this PE, and leave."""
 
 import _io
+import atexit
 import gc
 import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import FrameType, FunctionType
@@ -25,6 +27,7 @@ from charmlike.runtime.transport.shm import ShmTransport
 Entry = Callable[[list[str]], Any]
 
 modules_kept: list[object] = []
+abandoned: list[object] = []
 
 
 def checked_entry(entry: Entry | None) -> Entry:
@@ -75,9 +78,23 @@ def release_user_objects(pe: Pe) -> None:
         collection.release_chares()
     # Python empties the namespace of a module that is still referred to at its end.
     modules_kept.append(sys.modules["__main__"])
-    for found in gc.get_objects():  # for those in the frames of coroutines, which are never resumed or unwound
+    for coroutine in pe.scheduler.suspended.values():
+        frame = coroutine.stack.gr_frame
+        while frame is not None:
+            abandoned.extend(frame.f_locals.values())
+            frame = frame.f_back
+    for found in gc.get_objects():
         if isinstance(found, _io._IOBase):
-            try:
+            with suppress(OSError, ValueError):
                 found.flush()
-            except (OSError, ValueError):
-                continue
+
+
+@atexit.register  # on import, so that it runs after the program's own handlers
+def close_abandoned_files() -> None:
+    """Suspended coroutines are never unwound, and a file such as a gzip one is whole only once it is closed."""
+    attributes = [value for holder in abandoned if isinstance(holder, Chare) for value in vars(holder).values()]
+    files = [found for found in abandoned + attributes if isinstance(found, _io._IOBase)]
+    for file in reversed(files):  # one that wraps another was made after it
+        if file not in (sys.stdin, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            with suppress(OSError, ValueError):
+                file.close()

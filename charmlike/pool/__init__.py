@@ -26,6 +26,7 @@ class Pool:
         self._hosts = sorted(layout.hosts, key=lambda pes: layout.pe not in pes)
         self._turn = layout.pe
         self._worker = Worker(pe.scheduler, pe.futures, tuple(layout.neighbours))
+        pe.checkpoints.vetoes.append(self._worker.unfinished)
 
     def map(
         self,

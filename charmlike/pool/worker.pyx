@@ -115,6 +115,9 @@ cdef class Worker(Handler):
         draft.count = plan_of(draft.writer).count
         return draft
 
+    def unfinished(self):
+        return ["the pool has tasks to finish"] if self.awaited or self.shift_due else []
+
     def new_number(self):
         return self.post.new_id()
 
@@ -289,11 +292,10 @@ cdef class Shift(Activation):
         self.results.write_value(Raised(error, self.describe(), post.pe))
         return self.send_results()
 
-    cdef int paused(self, uint64_t ticks) except -1:
+    cdef void paused(self, uint64_t ticks) noexcept:
         if self.awaited is not None:  # a task is about to wait, so another shift takes over
             self.send_results()
             self.worker.ask_for_shift()
-        return 0
 
     def describe(self):
         return "a pool task" if self.function is None else f"the pool task {self.function.name}"

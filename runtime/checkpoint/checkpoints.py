@@ -37,6 +37,7 @@ class Checkpoints:
         self.ending = ending
         self.opening = ending.opening
         self.exempt: set[Task | None] = set()  # stacks that nobody expects to be saved: the entry's, and one exiting
+        self.vetoes: list[Callable[[], list[str]]] = []  # each says what its part of the job could not save
         self.pending = 0
         self.when_done: Callable[[], None] | None = None
         self.failure: str | None = None
@@ -119,7 +120,8 @@ class Checkpoints:
     def obstacles(self) -> list[str]:
         from charmlike.runtime.checkpoint.saving import obstacles
 
-        return obstacles(self.directory, self.exempt)
+        found = obstacles(self.directory, self.exempt) + [text for veto in self.vetoes for text in veto()]
+        return [f"{text} on PE {self.services.pe}" for text in found]
 
     def write(self, sub_folder: str, busy: set[int], resumes: list[Resume]) -> tuple[int, list[Any]] | str:
         from pathlib import Path

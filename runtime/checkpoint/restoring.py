@@ -54,9 +54,8 @@ class Restorer:
             by_collection.setdefault(chunk.topic[1], []).append(chunk)
         for id, chunks in by_collection.items():
             collection = self.directory.collections[id]
-            if collection is None:
-                raise CharmlikeError("it was written by a job with other built-in groups")
-            (self.restore_group if collection.form == Form.GROUP else self.restore_elements)(collection, chunks)
+            if collection is not None:  # or it is the interactive prompt's, and this job has none
+                (self.restore_group if collection.form == Form.GROUP else self.restore_elements)(collection, chunks)
         for collection in condemned:
             self.directory.creator.condemn(collection)
         for chunk in self.chunks("future"):
@@ -146,7 +145,8 @@ class Restorer:
         if collection.is_builtin:
             member = collection.elements[slot]
             assert member is not None
-            member.chare._restore_state(chare)
+            if chare is not None:
+                member.chare._restore_state(chare)
             for packed in calls:
                 self.services.enqueue(unpack_call(member, packed))
             return

@@ -34,7 +34,7 @@ def obstacles(directory: Directory, exempt: set[Task | None]) -> list[str]:
     for team in directory.teams.table.values():
         if team.has_open_allreduce():
             found.append(f"an allreduce over {getattr(team.owner, 'name', team.owner)} is open")
-    return [f"{text} on PE {scheduler.post.pe}" for text in found]
+    return found
 
 
 def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) -> Iterator[Record]:
@@ -89,5 +89,7 @@ def description(collection: Collection) -> tuple[Any, ...]:
 def contents(element: Element, calls: list[Call]) -> tuple[Any, ...]:
     # A broadcast's results are not kept, as only a stack or a future that cannot be saved could want them.
     packed = [(call.method.name, call.args, call.keywords, call.reply, call.relayed) for call in calls]
-    chare = element.chare._saved_state() if element.collection.is_builtin else element.chare
+    chare = element.chare
+    if element.collection.is_builtin:
+        chare = chare._saved_state() if hasattr(chare, "_saved_state") else None
     return luggage.record_of(element, packed), chare

@@ -1,5 +1,6 @@
 """What waits on this PE, as plain data for `stuck.describe`."""
 
+import sys
 from collections import Counter
 from types import FrameType
 from typing import Any
@@ -8,6 +9,7 @@ from charmlike.runtime.balance.barrier import Barrier
 from charmlike.runtime.chares.collection import Collection, Directory, Form
 from charmlike.runtime.chares.element import Call
 from charmlike.runtime.reductions.team import Team
+from charmlike.runtime.scheduler.tasks import Activation
 from charmlike.runtime.tracebacks import user_frames
 
 NAMES_KEPT = 6
@@ -34,11 +36,12 @@ def snapshot(directory: Directory, frame: FrameType | None = None) -> dict[str, 
     for coroutine in scheduler.suspended.values():
         if coroutine.awaited is not None:
             awaited = coroutine.awaited if isinstance(coroutine.awaited, str) else repr(coroutine.awaited)
-            findings.add("waits", coroutine.describe(), f"waits for {awaited}", user_frames(coroutine.stack.gr_frame))
+            findings.add("waits", coroutine.describe(), f"waits for {awaited}", frames_of(coroutine))
     for collection in directory.collections.values():
         for element in collection.elements.values():
             for call in element.holding.calls() if element.holding is not None else ():
-                add_held_call(findings, call)
+                if call.method.name != "_constructed":  # whoever waits for the constructor is listed
+                    add_held_call(findings, call)
             if element.unseated:
                 what = "has contributed to a reduction that waits for ckDoneInserting"
                 findings.add(("unseated", collection.id), repr(element), what, [])
@@ -51,6 +54,11 @@ def snapshot(directory: Directory, frame: FrameType | None = None) -> dict[str, 
     return {"pe": scheduler.post.pe, "findings": list(findings.groups.values()), "teams": teams}
 
 
+def frames_of(coroutine: Activation) -> list[tuple[str, int, str]]:
+    # The last one to suspend has the scheduler, and so this function, running on top of it.
+    return user_frames(coroutine.stack.gr_frame or sys._getframe())
+
+
 def add_held_call(findings: Findings, call: Call) -> None:
     condition = call.method.condition
     what = f"is held by @when({condition.text!r})"
@@ -59,7 +67,7 @@ def add_held_call(findings: Findings, call: Call) -> None:
         what += f", with self.{condition.attribute} = {value!r:.40}"
         what += f" and {condition.parameter} = {call.args[condition.position]!r:.40}"
     code = getattr(getattr(type(call.element.chare), call.method.name), "__code__", None)
-    frames = [] if code is None or call.method.name == "_constructed" else [(code.co_filename, code.co_firstlineno, "")]
+    frames = [] if code is None else [(code.co_filename, code.co_firstlineno, "")]
     findings.add(("held", call.method.label), f"a call of {call.describe()}", what, frames)
 
 

@@ -80,6 +80,10 @@ cdef class Future(Loan):
         return not self.missing
 
     def __repr__(self):
+        if getattr(self.origin, "__name__", None) == "_constructed":
+            return f"the creation of {self.origin.__self__}"
+        if getattr(self.origin, "__name__", None) == "_survey":
+            return f"the members of {self.origin.__self__} to be sorted into sections"
         if self.origin is not None:
             return f"the result of {self.origin}"
         text = f"a future made on PE {self.id & PE_MASK}" if self.is_copy else "a future"
