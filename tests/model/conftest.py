@@ -1,7 +1,7 @@
 """Every job of this suite starts through the `jobs` fixture, once for each transport.
 
-A test that takes `pes` runs inside a job of that many PEs, as the entry coroutine. Such tests of one module share
-a job; if that job fails, they are halved until the culprit is found.
+A test that takes `pes` runs inside a job of that many PEs, as the entry coroutine. All such tests with equal `pes`
+share a job; if that job fails, they are halved until the culprit is found.
 """
 
 import traceback
@@ -24,7 +24,7 @@ class Jobs:
         self.outcomes = {}
 
     def call(self, main, *args, pes=2):
-        return charmlike.run(main, *args, pes=pes, timelimit=60, **self.options)
+        return charmlike.run(main, *args, pes=pes, timelimit=100, **self.options)
 
     def start(self, source, pes=2, args=(), **options):
         return start_job(source, pes, [*(self.flags if pes else ()), *args], **options)
@@ -45,7 +45,7 @@ def pes(request, jobs):
 
 def job_of(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return item.path, parameters.get("pes"), parameters.get("jobs")
+    return parameters.get("pes"), parameters.get("jobs")
 
 
 def case_of(item):
@@ -71,6 +71,7 @@ def run_batch(jobs, cases, pes):
         return jobs.call(run_cases, cases, pes=pes)
     except Exception as error:
         report = "".join(traceback.format_exception_only(error))
+    print(report)
     if len(cases) == 1:
         return [report]
     middle = len(cases) // 2
@@ -84,6 +85,7 @@ def pytest_pyfunc_call(pyfuncitem):
     jobs, pes = pyfuncitem.funcargs["jobs"], pyfuncitem.funcargs["pes"]
     if pyfuncitem not in jobs.outcomes:
         batch = [item for item in pyfuncitem.session.items if job_of(item) == job_of(pyfuncitem)]
+        jobs.outcomes.update(dict.fromkeys(batch, f"Its job was cut short in {pyfuncitem.name}"))
         jobs.outcomes.update(zip(batch, run_batch(jobs, list(map(case_of, batch)), pes), strict=True))
     if failure := jobs.outcomes[pyfuncitem]:
         pytest.fail(failure, pytrace=False)
