@@ -117,7 +117,7 @@ cdef class Combiner(Encodable):
         if self.function is None:
             self.function = getattr(numpy, UFUNCS[<int>self.operation])
         if type(total) is numpy.ndarray and type(more) is type(total) and total.dtype == more.dtype:
-            return self.function(total, more, total)
+            return self.function(total, more, out=total)
         return numpy.asanyarray(self.function(total, more))
 
     cdef object condense(self, object total):
