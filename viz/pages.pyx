@@ -5,13 +5,15 @@ import mmap
 import os
 
 cimport cython
+from libc.math cimport ldexp
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from charmlike.runtime.platform.cpu cimport fence_acquire, load_acquire, load_relaxed, relax
 from charmlike.runtime.profile.page cimport (
     BIN_MICROS, COUNTER, GRAIN_BUCKETS, MARK_BYTES, MAX_ACTIVITIES, MAX_LABELS, MAX_MARK_BYTES, NAME_BYTES, OVERHEAD,
-    PAGE_VERSION, RUN_SLOTS, SAMPLE_SLOTS, UNKNOWN, Page, Run, Sample, Traffic, page_size, unflushed_micros,
+    PAGE_VERSION, RUN_SLOTS, SAMPLE_SLOTS, UNKNOWN, Page, Run, Sample, Traffic, float_bits, page_size,
+    unflushed_micros,
 )
 from charmlike.viz.tables cimport Accumulator
 
@@ -270,6 +272,12 @@ cdef class PageReader:
                 self.calls_read[activity] += calls
                 self.calls.put(self.activity_ids[activity], slot, calls)
 
+    cdef int64_t in_nanoseconds(self, uint64_t bucket) noexcept:
+        """The bucket of nanoseconds that holds the middle of a bucket of ticks."""
+        cdef double span = ldexp(1 + (bucket % 16 + 0.5) / 16, (bucket // 16 + 1) % 64)
+        cdef double nanos = min(max(1000 * span / self.page.ticks_per_micro, 1.0), 1e18)
+        return (float_bits(nanos) - float_bits(1)) >> 19
+
     def read_grains(self, int64_t slot):
         cdef uint64_t spans, activity, bucket
         cdef uint64_t* seen
@@ -283,4 +291,4 @@ cdef class PageReader:
                 spans = load_relaxed(&self.page.grains[activity][bucket]) - seen[bucket]
                 if spans:
                     seen[bucket] += spans
-                    self.grains.put(self.activity_ids[activity], slot, bucket, spans)
+                    self.grains.put(self.activity_ids[activity], slot, self.in_nanoseconds(bucket), spans)

@@ -79,14 +79,16 @@ class Period:
     def methods(self) -> list[Method]:
         """The heaviest first."""
         name, _, bucket, spans = gather(self.frames, "grains").T
-        grains = sums(name * GRAIN_BUCKETS + bucket, spans, len(self.names) * GRAIN_BUCKETS).reshape(-1, GRAIN_BUCKETS)
+        timed, place = np.unique(name, return_inverse=True)
+        histograms = sums(place * GRAIN_BUCKETS + bucket, spans, len(timed) * GRAIN_BUCKETS).reshape(-1, GRAIN_BUCKETS)
+        percentiles = dict(zip(timed, map(_percentiles, histograms), strict=True))
         methods = [
             Method(
                 self.names[number],
                 int(self.calls[number]),
                 float(self.by_activity[number]),
                 float(self.shares[number]),
-                *_percentiles(grains[number]),
+                *percentiles.get(number, (None, None)),
             )
             for number in np.flatnonzero(self.by_activity + self.calls)
             if number >= OTHER
@@ -124,6 +126,6 @@ def _percentiles(spans: Floats) -> tuple[float | None, float | None]:
     below = spans.cumsum()
     if not below[-1]:
         return None, None
-    doublings, eighths = np.divmod(np.searchsorted(below, below[-1] * np.array([0.5, 0.99])), 8)
-    median, p99 = (2.0**doublings * (1 + (eighths + 0.5) / 8) / 1e9).tolist()
+    doublings, steps = np.divmod(np.searchsorted(below, below[-1] * np.array([0.5, 0.99])), 16)
+    median, p99 = (2.0**doublings * (1 + (steps + 0.5) / 16) / 1e9).tolist()
     return median, p99

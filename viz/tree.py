@@ -20,10 +20,10 @@ class Tree:
         return round((self.origin_ns + self.clock_offset_ns) / 1e6)
 
     def parent(self, host: int) -> int:
-        return (host - 1) // self.fanout
+        return self._descent(host)[-2].start
 
-    def children(self, host: int) -> range:
-        return range(host * self.fanout + 1, min((host + 1) * self.fanout + 1, len(self.addresses)))
+    def children(self, host: int) -> list[int]:
+        return [subtree.start for subtree in self._split(self._descent(host)[-1])]
 
     def height(self, host: int) -> int:
         children = self.children(host)
@@ -31,8 +31,18 @@ class Tree:
 
     def next_hop(self, target: int) -> int:
         """The neighbour on the way to another host."""
-        while target > self.host:
-            if self.parent(target) == self.host:
-                return target
-            target = self.parent(target)
-        return self.parent(self.host)
+        way = [subtree.start for subtree in self._descent(target)]
+        return way[way.index(self.host) + 1] if self.host in way else self.parent(self.host)
+
+    def _split(self, subtree: range) -> list[range]:
+        """A subtree is a run of hosts led by its first, so that siblings report on different rows of PEs."""
+        below = subtree[1:]
+        size = max(-(-len(below) // self.fanout), 1)
+        return [below[first : first + size] for first in range(0, len(below), size)]
+
+    def _descent(self, host: int) -> list[range]:
+        """The subtrees that hold a host, from the root's down to its own."""
+        subtrees = [range(len(self.addresses))]
+        while subtrees[-1].start != host:
+            subtrees.append(next(subtree for subtree in self._split(subtrees[-1]) if host in subtree))
+        return subtrees

@@ -22,7 +22,7 @@ MAX_RECORD_BYTES = 64 << 20
 MAX_CELLS = 8 << 20  # in a frame
 MAX_PES = 1 << 20
 MAX_MS = 1 << 38
-GRAIN_BUCKETS = 512
+GRAIN_BUCKETS = 1024
 
 _LENGTH_AND_CHECKS = struct.Struct("<IHI")
 _RANGE = struct.Struct(f"<QQBI{len(SCHEMAS)}I")  # start, end, log4 of the scale, bytes of JSON, rows of each table

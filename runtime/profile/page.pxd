@@ -1,6 +1,7 @@
 # The layout of a profile page. One PE writes it and never waits; the agent reads it from another process.
 # A bin is a millisecond of CLOCK_MONOTONIC, so the PEs of a host agree on bins without talking.
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 
 cdef enum:
@@ -10,8 +11,8 @@ cdef enum:
     MAX_ACTIVITIES = 1024
     MAX_LABELS = 256
     NAME_BYTES = 128
-    # Eight buckets to a doubling of nanoseconds: the exponent and top mantissa bits of a float.
-    GRAIN_BUCKETS = 512
+    # Sixteen buckets to a doubling of ticks: the low six exponent bits and top four mantissa bits of a float.
+    GRAIN_BUCKETS = 1024
     RUN_SLOTS = 65536
     SAMPLE_SLOTS = 16384
     MARK_BYTES = 1048576
@@ -79,6 +80,12 @@ cdef struct Page:
     Run runs[RUN_SLOTS]
     Sample samples[SAMPLE_SLOTS]
     char marks[MARK_BYTES]  # a ring of JSON lines
+
+
+cdef inline uint32_t float_bits(float number) noexcept nogil:
+    cdef uint32_t bits
+    memcpy(&bits, &number, sizeof(bits))
+    return bits
 
 
 cdef inline size_t page_size(size_t pes) noexcept nogil:

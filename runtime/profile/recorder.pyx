@@ -104,7 +104,7 @@ cdef class Recorder:
         cdef uint64_t span = max(<int64_t>(now - self.now), 0)
         # Bins follow the kernel's clock, so an error in the calibration never adds up.
         cdef uint64_t at_nanos = read_both_clocks(&at_ticks)
-        cdef uint64_t nanos = at_nanos - <uint64_t>(max(<int64_t>(at_ticks - now), 0) * <double>self.nanos_per_tick)
+        cdef uint64_t nanos = at_nanos - <uint64_t>(max(<int64_t>(at_ticks - now), 0) * self.nanos_per_tick)
         cdef uint64_t new_bin = nanos // BIN_NANOS
         cdef Tally* tally
         self.now = now

@@ -68,7 +68,7 @@ class Generated:
         if last or until % WINDOW_MS == 0:
             second = (until - 1) // WINDOW_MS
             frame.windows = {second: self.filters.measure(self.window.take(), self.names)}
-            buckets = (8 * np.log2(1000 * micros[:3, :, -1] + 1)).astype(np.int64)
+            buckets = (16 * np.log2(1000 * micros[:3, :, -1] + 1)).astype(np.int64)
             frame.tables["grains"] = table("grains", ids[:3, None], second, buckets, 1000)
             frame.tables["gauges"] = table("gauges", row, slot, 0, 90_000 if second == 0 else 4)
         self.end = until

@@ -216,10 +216,10 @@ def test_the_tree_adds_a_late_host_and_does_not_wait_for_a_dead_one(tmp_path):
 
     async def main():
         monitors = agents(job, tmp_path / "run")
-        for host in (4, 3, 0, 1, 5):  # host 2, the parent of 5, comes late, and 6 never
+        for host in (2, 3, 0, 1, 5):  # host 4, the parent of 5, comes late, and 6 never
             await monitors[host].start()
         await until(lambda: reporting(job) == 4 * 64)
-        await monitors[2].start()
+        await monitors[4].start()
         await until(lambda: reporting(job) == 6 * 64)
         assert await asyncio.to_thread(client.stack, job.id, 200) == "PE 200 on host 3"
         await until(lambda: viz.recent(job.id, 1000).seconds > 1.1)

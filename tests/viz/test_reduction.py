@@ -115,7 +115,8 @@ def test_every_host_finds_its_way_to_every_other(fanout):
             while path[-1] != target:
                 tree = trees[path[-1]]
                 path.append(tree.next_hop(target))
-                assert path[-1] in (tree.parent(tree.host), *tree.children(tree.host))
+                assert path[-1] in tree.children(tree.host) or tree.host in tree.children(path[-1])
+                assert len(tree.children(tree.host)) <= fanout
                 assert len(path) == len(set(path))
 
 
