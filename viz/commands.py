@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FILE_LEVEL_BYTES = 16 << 20  # a file may be looked at more closely than a job's history
 TOP_SECONDS = 0.5
+STARTING_SECONDS = 1.0  # an agent listens a moment after its job has begun
 
 
 def main(command: str, argv: list[str]) -> int:
@@ -148,9 +149,11 @@ def _is_file(source: str | None) -> bool:
 
 
 def _job_id(source: str | None) -> str:
+    deadline = time.monotonic() + STARTING_SECONDS
+    while not (running := [each for each in client.job_ids() if source in (None, each)]) and time.monotonic() < deadline:
+        time.sleep(0.02)
     if source is not None:
         return source
-    running = client.job_ids()
     if not running:
         raise ProfileError("no job of yours is running; start one, or name a recording")
     if len(running) > 1:

@@ -1,5 +1,6 @@
 """What a viewer knows of a run: its history, its totals, and a summary of both."""
 
+import json
 import math
 import os
 from collections import deque
@@ -145,8 +146,8 @@ class Digest:
                 for number in np.flatnonzero(phase_seconds + phase_calls)
             },
             "counters": {self.names[name]: finite(value) for name, (_, value) in self._latest.items()},
-            "marks": totals.frames[0].marks,
-            "filters": _last_whole_second(totals),
+            "marks": strict(totals.frames[0].marks),
+            "filters": strict(_last_whole_second(totals)),
             "monitor": {
                 "cores": ratio(cost_micros / 1e6, totals.seconds),
                 "bytes_per_second": ratio(self.decoder.offset, totals.seconds),
@@ -171,6 +172,11 @@ class Digest:
 def finite(value: float) -> float | None:
     """JSON has no NaN and no infinity."""
     return value if math.isfinite(value) else None
+
+
+def strict(value: Any) -> Any:
+    """With NaN and the infinities as text."""
+    return json.loads(json.dumps(value), parse_constant=str)
 
 
 def _last_whole_second(totals: Period) -> dict[str, Any]:

@@ -120,20 +120,29 @@ def serial(period: Period, state: State) -> Iterator[Finding]:
 
 
 def fine_grain(period: Period, state: State) -> Iterator[Finding]:
-    calls, overhead = period.calls[OTHER:].sum(), period.by_activity[OVERHEAD]
+    stretches, overhead = sum(each.stretches for each in period.methods), period.by_activity[OVERHEAD]
     active = overhead + period.by_activity[OTHER:].sum()
     # The limit on the runtime's time per call keeps a long start-up from passing for the cost of messages.
-    costly = overhead >= 0.25 * active and overhead < FINE_SECONDS * calls
-    fine = [each for each in period.methods if each.calls >= 1000 and each.seconds < FINE_SECONDS * each.calls]
-    tiny = sum(each.seconds for each in fine if each.seconds < FINE_SECONDS / 5 * each.calls)
+    costly = overhead >= 0.25 * active and overhead < FINE_SECONDS * stretches
+    fine = [each for each in period.methods if each.stretches >= 1000 and each.seconds < FINE_SECONDS * each.stretches]
+    tiny = sum(each.seconds for each in fine if each.seconds < FINE_SECONDS / 5 * each.stretches)
     if fine and (costly or tiny >= 0.5 * (active - overhead)) and period.shares[IDLE] < 0.9:
-        worst = max(fine, key=lambda each: each.calls)
+        worst = max(fine, key=lambda each: each.stretches)
         evidence = (
-            f"{worst.name} ran {worst.calls:,} times for {duration(worst.seconds / worst.calls)} each; "
+            f"{worst.name} ran {worst.stretches:,} times for {duration(worst.seconds / worst.stretches)} each; "
             f"the runtime takes {overhead / active:.0%} of the time that is not idle."
         )
         advice = "Do more in each call: send batches or arrays, or use fewer and larger chares."
         yield Finding("grain", "Grain too fine", evidence, advice)
+
+
+def starved(period: Period, state: State) -> Iterator[Finding]:
+    job = period.job
+    share = min(period.total("gauges", 4, 1).sum() / 1e6 / (job.pes * period.seconds), 1)
+    if share >= 0.2 and len(job.hosts[0]) <= job.cores:
+        evidence = f"PEs waited for a core {share:.0%} of the time, so methods look slower and others wait for them."
+        advice = "Other programs, or threads of this one, are using the cores."
+        yield Finding("starved", "Cores are shared", evidence, advice)
 
 
 def backlog(period: Period, state: State) -> Iterator[Finding]:
@@ -150,7 +159,7 @@ def missed(period: Period, state: State) -> Iterator[Finding]:
         yield Finding("missed", "Gaps in the profile", evidence, "It was stopped, or got no processor for seconds.")
 
 
-RULES: list[Callable[[Period, State], Iterator[Finding]]] = [imbalance, serial, fine_grain, backlog, missed]
+RULES: list[Callable[[Period, State], Iterator[Finding]]] = [imbalance, serial, fine_grain, starved, backlog, missed]
 
 
 def find(period: Period, state: State) -> list[Finding]:

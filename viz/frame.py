@@ -35,8 +35,8 @@ SCHEMAS = {
     "calls": Schema(("name", "slot", "calls"), "kt+"),
     "grains": Schema(("name", "slot", "bucket", "spans"), "ktk+"),
     "traffic": Schema(("source", "target", "messages", "bytes"), "kk++"),
-    # Changes rather than levels, so that they add up like everything else.
-    "gauges": Schema(("row", "slot", "queued", "kibibytes"), "kt++"),
+    # Changes rather than levels, so that they add up like everything else. "starved" is time without a core.
+    "gauges": Schema(("row", "slot", "queued", "kibibytes", "starved"), "kt+++"),
     "phases": Schema(("name", "slot", "micros", "calls"), "kt++"),
     "counters": Schema(("name", "slot", "samples", "sum", "least", "greatest"), "kt+f<>"),
     "running": Schema(("pe", "at", "name", "since"), "k@=="),

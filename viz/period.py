@@ -17,6 +17,7 @@ Floats = NDArray[np.float64]
 class Method(NamedTuple):
     name: str
     calls: int
+    stretches: int  # that have ended: a coroutine has one more for each time that it resumes
     seconds: float
     share: float  # of all PEs' time
     median: float | None  # seconds that it runs at a stretch, to within 7%
@@ -81,11 +82,13 @@ class Period:
         name, _, bucket, spans = gather(self.frames, "grains").T
         timed, place = np.unique(name, return_inverse=True)
         histograms = sums(place * GRAIN_BUCKETS + bucket, spans, len(timed) * GRAIN_BUCKETS).reshape(-1, GRAIN_BUCKETS)
+        stretches = sums(name, spans, len(self.names))
         percentiles = dict(zip(timed, map(_percentiles, histograms), strict=True))
         methods = [
             Method(
                 self.names[number],
                 int(self.calls[number]),
+                int(stretches[number]),
                 float(self.by_activity[number]),
                 float(self.shares[number]),
                 *percentiles.get(number, (None, None)),

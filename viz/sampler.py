@@ -24,7 +24,7 @@ class Sampler:
         self._window = Accumulator("kk+")
         sums = self._sums | {"window": self._window}
         self._readers = {pe: PageReader(fd, pe, job, names, sums) for pe, fd in pages.items()}
-        self._kibibytes = dict.fromkeys(pages, 0)
+        self._levels = dict.fromkeys(pages, (0, 0))
         self._end = 0
         if origin is None:
             origin = min(reader.first_bin or current_bin() for reader in self._readers.values())
@@ -60,19 +60,26 @@ class Sampler:
         if ends_window or (latest and until < WINDOW_MS):
             for reader in readers:
                 reader.read_grains(second)
-                self._read_memory(reader, slot)
+                self._read_process(reader, slot)
         if ends_window:
             frame.windows = {second: self._filters.measure(self._window.take(), self._names)}
         frame.tables = {name: rows.take() for name, rows in self._sums.items() if len(rows)}
         self._end = until
         return frame
 
-    def _read_memory(self, reader: PageReader, slot: int) -> None:
-        try:
-            with open(f"/proc/{reader.pid}/statm", "rb", buffering=0) as file:
-                resident = int(file.read().split()[1]) * mmap.PAGESIZE // 1024
-        except OSError:  # the PE has not started, or is gone
-            return
-        if resident and (change := resident - self._kibibytes[reader.pe]):
-            self._kibibytes[reader.pe] = resident
-            self._sums["gauges"].extend([(reader.pe // self._job.pes_per_row, slot, 0, change)])
+    def _read_process(self, reader: PageReader, slot: int) -> None:
+        resident, starved = _second_figure(reader.pid, "statm"), _second_figure(reader.pid, "schedstat")
+        if resident:  # else the PE has not started, or is gone
+            before = self._levels[reader.pe]
+            now = self._levels[reader.pe] = (resident * mmap.PAGESIZE // 1024, max(starved // 1000, before[1]))
+            row = reader.pe // self._job.pes_per_row
+            self._sums["gauges"].extend([(row, slot, 0, now[0] - before[0], now[1] - before[1])])
+
+
+def _second_figure(pid: int | None, name: str) -> int:
+    """Of statm, resident pages; of schedstat, nanoseconds spent waiting for a core."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return int(file.read().split()[1])
+    except OSError:
+        return 0

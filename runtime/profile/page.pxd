@@ -16,7 +16,7 @@ cdef enum:
     RUN_SLOTS = 65536
     SAMPLE_SLOTS = 16384
     MARK_BYTES = 1048576
-    MAX_MARK_BYTES = 65536
+    MAX_MARK_BYTES = 4096
 
 # The activities that every page starts with. UNKNOWN is the reader's name for time that it missed.
 cdef enum:

@@ -70,7 +70,7 @@ class Generated:
             frame.windows = {second: self.filters.measure(self.window.take(), self.names)}
             buckets = (16 * np.log2(1000 * micros[:3, :, -1] + 1)).astype(np.int64)
             frame.tables["grains"] = table("grains", ids[:3, None], second, buckets, 1000)
-            frame.tables["gauges"] = table("gauges", row, slot, 0, 90_000 if second == 0 else 4)
+            frame.tables["gauges"] = table("gauges", row, slot, 0, 90_000 if second == 0 else 4, 0)
         self.end = until
         return frame
 

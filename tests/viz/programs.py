@@ -2,7 +2,7 @@
 
 PRELUDE = """
 import ctypes, os, sys, time
-from charmlike import Chare, Future, Group, charm, coro
+from charmlike import Array, Channel, Chare, Group, charm, coro
 
 def spin(seconds):
     began = time.perf_counter()
@@ -19,7 +19,8 @@ class Segment(Chare):
     def run(self, step):
         with charm.phase("<i>assemble</i>"):
             time.sleep(0.02 if charm.myPe() == 0 else 0.0005)
-        charm.counter("residual", 0.99**step)
+        if charm.myPe() == 0:
+            charm.counter("residual", 0.99**step)
 
     def deep_in_c(self):
         ctypes.PyDLL(None).sleep(60), ctypes.PyDLL(None).sleep(60)
@@ -68,6 +69,25 @@ def main(args):
     workers[1].woken(30, ret=True).get()
     profile = charm.profile(seconds=0.1)
     print(json.dumps([workers.measured(ret=True).get(), profile.shares]))
+    charm.exit()
+
+charm.start(main)
+"""
+)
+
+CHANNEL = (
+    PRELUDE
+    + """
+class End(Chare):
+    @coro
+    def talk(self, others):
+        channel = Channel(self, others[1 - self.thisIndex[0]])
+        for number in range(500_000):
+            channel.send(number), channel.recv()
+
+def main(args):
+    ends = Array(End, 2)
+    ends.talk(ends, awaitable=True).get()
     charm.exit()
 
 charm.start(main)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from generated import frames_of, job_of, odd_pe, recording_of, table
 from jobs import CHARMLIKE, run_job, start_command, start_job, wait_until
-from programs import DUTY_CYCLES, LOPSIDED, PING_PONG
+from programs import CHANNEL, DUTY_CYCLES, LOPSIDED, PING_PONG
 
 from charmlike import viz
 from charmlike.viz import client, commands
@@ -90,7 +90,7 @@ def test_load_gives_arrays_and_a_picture(tmp_path):
     assert profile.timeline.sum(axis=1) == pytest.approx(np.ones(len(profile.times)))
     assert 2 * profile.timeline.sum(axis=0) / 1000 == pytest.approx(profile.per_pe.sum(axis=0))
     assert profile.pe_timeline.mean(axis=1) == pytest.approx(profile.busy, abs=0.02)
-    assert {0.99**step for step in range(19)} <= set(profile.counters["residual"][:, 1])
+    assert profile.counters["residual"][:, 1].tolist() == [0.99**step for step in range(20)]
     assert 2 * profile.phases["<i>assemble</i>"].sum() / 1000 >= 20 * 0.0205
     assert profile.messages[0, 1] >= 20
     assert "Segment.run" in "".join(ElementTree.fromstring(profile._repr_svg_()).itertext())
@@ -131,12 +131,13 @@ def test_perfetto_export_follows_perfettos_schema(tmp_path, command):
     assert "PE 1" in events
 
 
-def scripted(path, busy, cores=8, method="Segment.run", running=None):
+def scripted(path, busy, cores=8, method="Segment.run", running=None, starved=0):
     """A recording in which `busy(pe, slot)` is each of two PEs' share of each 10 ms, for 4 s."""
     names, (pe, slot) = Names(), np.indices((2, 400))
     work = (10_000 * np.vectorize(busy, otypes=[float])(pe, slot)).astype(np.int64)
     rows = table("rows", np.array([names.id(method), IDLE])[:, None, None], pe, slot, np.array([work, 10_000 - work]))
     frame = Frame(names, 0, 4000, tables={"rows": rows})
+    frame.tables["gauges"] = np.array([[0, 0, 0, 0, starved]])
     if running:
         frame.tables["running"] = np.array([[1, 4000, names.id(method), 4000 - running]])
     path.write_bytes(recording_of(JobInfo("1", ["app.py", method], ((0, 1),), cores), [frame]))
@@ -154,6 +155,7 @@ def test_findings(tmp_path):
     assert "only one PE worked at a time" in scripted(path, lambda pe, slot: slot // 20 % 2 == pe)["serial"]
     assert scripted(path, lambda pe, slot: 1, running=3500) == {"stuck": "PE 1 has been in Segment.run for 3.5 s."}
     assert list(scripted(path, lambda pe, slot: 1, cores=1)) == ["oversubscribed"]
+    assert "waited for a core 25% of the time" in scripted(path, lambda pe, slot: 1, starved=2_000_000)["starved"]
 
 
 def test_one_odd_pe_in_thousands_is_named(tmp_path, command):
@@ -162,9 +164,10 @@ def test_one_odd_pe_in_thousands_is_named(tmp_path, command):
     assert f"Load imbalance: PE {odd_pe(job)} is 93% busy" in command("report", tmp_path / "run")
 
 
-def test_too_fine_a_grain_is_found(tmp_path, command):
-    run_job(PING_PONG, pes=1, args=["++record", tmp_path / "run"])
-    assert "Grain too fine: Ball.hit ran 2,000,001 times" in command("report", tmp_path / "run")
+@pytest.mark.parametrize(("source", "method"), [(PING_PONG, "Ball.hit"), (CHANNEL, "End.talk")], ids=["calls", "channel"])
+def test_too_fine_a_grain_is_found(tmp_path, command, source, method):
+    run_job(source, pes=1, args=["++record", tmp_path / "run"])
+    assert f"Grain too fine: {method} ran" in command("report", tmp_path / "run")
 
 
 def test_names_cannot_drive_the_terminal(tmp_path, command):

@@ -177,8 +177,8 @@ def test_bad_labels_and_marks_are_refused(host):
         recorder.phase(3)
     with pytest.raises(TypeError, match="real number"):
         recorder.counter("x", "1")
-    with pytest.raises(ValueError, match="limit is 65536"):
-        recorder.mark("big", text="x" * 70_000)
+    with pytest.raises(ValueError, match="limit is 4096"):
+        recorder.mark("big", text="x" * 5000)
     for number in range(256):
         recorder.counter(f"c{number}", 0)
     with pytest.raises(ValueError, match="at most 256 names"):
@@ -186,12 +186,12 @@ def test_bad_labels_and_marks_are_refused(host):
 
 
 def test_marks_survive_the_ring_going_round(host):
-    for number in range(100):
-        host.recorders[1].mark("round", number=number, padding="x" * 30_000)
+    for number in range(1000):
+        host.recorders[1].mark("round", number=number, padding="x" * 3000)
     host.read(last=True)
     marks = host.frames[-1].marks
-    assert [mark["facts"]["number"] for mark in marks] == list(range(100 - len(marks), 100))
-    assert len(marks) >= 30
+    assert [mark["facts"]["number"] for mark in marks] == list(range(1000 - len(marks), 1000))
+    assert len(marks) >= 300
     assert (marks[0]["kind"], marks[0]["pe"]) == ("round", 1)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from charmlike.viz.digest import Digest, finite
+from charmlike.viz.digest import Digest, finite, strict
 from charmlike.viz.frame import Frame
 
 STATIC = files("charmlike.viz.web") / "static"
@@ -59,9 +59,8 @@ class Messages:
             self._known = (len(digest.names), len(digest.colours))
             message |= {"names": digest.names, "colours": digest.colours}
         if summary is not None:
-            unused = ("per_pe", "running", "marks", "filters")
+            unused = ("per_pe", "running", "marks")
             message["summary"] = {key: value for key, value in summary.items() if key not in unused}
-            message["summary"]["filters"] = _strict(summary["filters"])
         return json.dumps(message, separators=(",", ":"))
 
 
@@ -80,12 +79,7 @@ def _drawn(frame: Frame) -> dict[str, Any]:
             for cell in (*keys, *map(finite, row))
         ]
     if frame.marks:
-        drawn["marks"] = _strict(frame.marks)
+        drawn["marks"] = strict(frame.marks)
     if frame.windows:
-        drawn["outliers"] = _strict({second: states.get("outliers") for second, states in frame.windows.items()})
+        drawn["outliers"] = strict({second: states.get("outliers") for second, states in frame.windows.items()})
     return drawn
-
-
-def _strict(value: Any) -> Any:
-    """With NaN and the infinities as text, which a browser's JSON needs."""
-    return json.loads(json.dumps(value), parse_constant=str)

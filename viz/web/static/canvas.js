@@ -99,7 +99,7 @@ export class Plot {
   }
 
   timeAxis(y) {
-    const step = roundStep(((this.to - this.from) * 80) / this.width);
+    const step = roundStep(((this.to - this.from) * 64) / this.width);
     for (let ms = Math.ceil(this.from / step) * step; ms <= this.to; ms += step) {
       const x = this.x(ms);
       this.box(Math.min(x, this.right - 1), y, 1, 4, theme.overhead);

@@ -8,6 +8,8 @@ import { columnTitle } from "viewer/timeline.js";
 
 const MOST_COUNTERS = 16;
 
+const tint = (strength) => `color-mix(in srgb, ${theme.accent} ${percent(strength)}, ${theme.idle})`;
+
 export function drawTraffic(store, measure, pointer) {
   const { traffic, pes } = store.summary;
   const matrix = traffic[measure];
@@ -26,11 +28,11 @@ export function drawTraffic(store, measure, pointer) {
       plot.text(`to ${pe}`, LEFT + (source + (side <= 8 ? 0.5 : 0)) * wide, 7, side <= 8 ? "center" : "left");
     }
     cells.forEach((cell, target) => {
-      const level = cell && 0.15 + 0.85 * Math.sqrt(cell / most); // so that a little traffic still shows beside a lot
+      const level = cell && 0.12 + 0.88 * Math.sqrt(cell / most); // so that a little traffic still shows beside a lot
       const [x, y] = [Math.round(LEFT + target * wide), Math.round(top + source * high)];
-      plot.box(x, y, Math.ceil(wide) - gap, Math.ceil(high) - gap, heat(level));
-      if (wide > 48 && cell)
-        plot.text(shown(cell), x + wide / 2 - 1, y + high / 2 - 1, "center", level > 0.55 ? theme.card : theme.text);
+      plot.box(x, y, Math.ceil(wide) - gap, Math.ceil(high) - gap, side <= 8 ? tint(0.45 * level) : heat(level));
+      if (side <= 8 && wide > 44 && cell)
+        plot.text(shown(cell), x + wide / 2 - 1, y + high / 2 - 1, "center", theme.text);
     });
   });
   const grouped = traffic.pes_per_row > 1 ? `${traffic.pes_per_row} PEs to a row; ` : "";
@@ -116,11 +118,16 @@ function drawCounter(plot, store, name, pointer, cursor) {
   const scale = low > 0 && high / low > 100 ? Math.log : Number;
   const x = ([column]) => plot.x(grid.begin(column) + grid.step / 2);
   const y = (number) => 88 - 78 * (high > low ? (scale(number) - scale(low)) / (scale(high) - scale(low)) : 0.5);
-  const line = (along, field) => along.map((point) => `${x(point)} ${y(point[field])}`).join("L");
+  // A value holds until the next one: a slope across a gap would show values that the program never had.
+  const corners = (field) =>
+    points.flatMap((point, at) => {
+      const held = at && x(point) - x(points[at - 1]) > 12 ? [`${x(point)} ${y(points[at - 1][field])}`] : [];
+      return [...held, `${x(point)} ${y(point[field])}`];
+    });
   plot.pen.fillStyle = `${theme.accent}30`;
-  plot.pen.fill(new Path2D(`M${line(points, 2)}L${line(points.toReversed(), 3)}`));
+  plot.pen.fill(new Path2D(`M${[...corners(2), ...corners(3).reverse()].join("L")}`));
   Object.assign(plot.pen, { strokeStyle: theme.accent, lineWidth: 1.5, lineJoin: "round" });
-  plot.pen.stroke(new Path2D(`M${line(points, 1)}`));
+  plot.pen.stroke(new Path2D(`M${corners(1).join("L")}`));
   if (points.length < 40) for (const point of points) plot.box(x(point) - 2, y(point[1]) - 2, 4, 4, theme.accent);
   for (const number of new Set([low, high])) plot.label(value(number), y(number));
   if (scale === Math.log) plot.label("log scale", 49);

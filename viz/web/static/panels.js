@@ -52,10 +52,10 @@ export function showSummary(store) {
 }
 
 function showMethods(store) {
-  const { methods, phases, seconds, pes } = store.summary;
+  const { methods, phases } = store.summary;
   const row = ({ name, calls, seconds: total, share, median, p99 }, first = nameCell(store, name)) => {
     const bar = element("div");
-    Object.assign(bar.style, { width: percent(share, 1), background: store.colourOf(name) });
+    Object.assign(bar.style, { width: percent(share ?? 0, 1), background: store.colourOf(name) });
     const grains = [median, p99].map((grain) => cell(grain ? duration(grain) : ""));
     return element(
       "tr",
@@ -63,14 +63,14 @@ function showMethods(store) {
       first,
       cell(whole(calls)),
       cell(duration(total)),
-      cell(percent(share, 1)),
+      cell(share === undefined ? "" : percent(share, 1)),
       element("td", "meter", bar),
       ...grains,
     );
   };
   const phaseRow = ([name, phase]) =>
     row(
-      { ...phase, share: phase.seconds / (seconds * pes) },
+      phase,
       element("td", "name", element("span", "muted", "phase "), name),
     );
   fill(

@@ -16,7 +16,7 @@ export function drawRows(store, view, pointer, cursor) {
   const height = pitch * rows;
   const strips = pesPerRow > 1 ? 2 * STRIP + 6 : 0;
   const plot = new Plot(byId("rows"), lanes ? height : height + strips + KEY, view);
-  const grid = new Grid(plot, store.end, rowSlot, 3);
+  const grid = new Grid(plot, store.end, rowSlot, lanes ? 1.5 : 3);
   const shares = store.shares("rows", grid);
   if (lanes) {
     shares.forEach((series, row) => {

@@ -6,6 +6,7 @@ import { clock, duration, percent, value } from "viewer/format.js";
 import { Grid } from "viewer/store.js";
 
 const [TOP, HEIGHT, AXIS] = [12, 220, 26];
+const PIXELS = 1.5; // the narrowest column
 const [PHASE_HEIGHT, MOST_PHASES] = [18, 8];
 
 export const columnTitle = (grid, column) =>
@@ -21,7 +22,7 @@ export function shareLines(store, series, column) {
 
 export function drawChart(store, view, pointer, cursor) {
   const plot = new Plot(byId("chart"), TOP + HEIGHT + AXIS, view);
-  const grid = new Grid(plot, store.end, 1, 1.5);
+  const grid = new Grid(plot, store.end, 1, PIXELS);
   const [series] = store.shares("profile", grid);
   plot.stack(grid, store.layers(series), TOP, HEIGHT);
   for (const share of [0, 0.25, 0.5, 0.75, 1]) {
@@ -64,7 +65,7 @@ function drawLegend(store, series, grid) {
       "",
       swatch(store.colour(name)),
       element("span", "name", store.names[name]),
-      element("span", "muted", percent(mean)),
+      element("span", "muted", mean < 0.005 ? "<1%" : percent(mean)),
     );
   fill(
     byId("legend"),
@@ -80,19 +81,21 @@ export function drawPhases(store, view, pointer, cursor) {
   byId("phases").hidden = !names.length;
   if (!names.length) return;
   const plot = new Plot(byId("phases"), PHASE_HEIGHT * names.length + 8, view);
-  const grid = new Grid(plot, store.end, 1, 3);
+  const grid = new Grid(plot, store.end, 1, PIXELS);
   const [series] = store.shares("phases", grid);
   names.forEach((name, lane) => {
     const top = PHASE_HEIGHT * lane;
     plot.label(store.names[name], top + 6);
     plot.box(LEFT, top + 6, plot.x(store.end) - LEFT, 1, theme.line);
-    if (series.has(name)) plot.stack(grid, [[theme.muted, series.get(name)]], top, 12);
+    // Full height for one PE inside, since a phase often belongs to the main chare alone.
+    const anyone = series.get(name)?.map((share) => share * store.job.pes);
+    if (anyone) plot.stack(grid, [[theme.overhead, anyone]], top + 1, 11);
   });
   plot.cursor(cursor, 0, plot.height);
   const place = plot.locate(pointer);
   const column = place && grid.columnAt(place.ms);
   if (column === null) return;
-  const inside = (name) => [null, `in ${store.names[name]}`, percent(series.get(name)?.[column] ?? 0, 1)];
+  const inside = (name) => [null, `in ${store.names[name]}`, `${percent(series.get(name)?.[column] ?? 0, 1)} of PEs`];
   showTip(pointer, columnTitle(grid, column), names.map(inside));
 }
 
@@ -102,7 +105,7 @@ let kept = null;
 export function drawOverview(store, view) {
   const plot = new Plot(byId("overview"), 30, { from: 0, to: Math.max(store.end, 1) });
   if (kept?.store !== store || kept.width !== plot.width || store.end - kept.grid.end > store.end / plot.width) {
-    const grid = new Grid(plot, store.end, 1, 3);
+    const grid = new Grid(plot, store.end, 1, PIXELS);
     kept = { store, grid, width: plot.width, series: store.shares("profile", grid)[0] };
   }
   plot.stack(kept.grid, store.layers(kept.series), 2, 26);
