@@ -22,6 +22,9 @@ from charmlike.runtime.sync.channels import Channel
 from charmlike.runtime.sync.futures import Future
 from charmlike.runtime.sync.select import as_ready
 
+if TYPE_CHECKING:
+    from charmlike.viz import Profile
+
 ChareClass = TypeVar("ChareClass", bound=type[Chare])
 Source = TypeVar("Source", bound="Future[Any] | Channel")
 
@@ -246,6 +249,13 @@ class Charm:
     def counter(self, name: str, value: float) -> None:
         """Add a point to a curve in the profile."""
         self._running.recorder.counter(name, value)
+
+    def profile(self, seconds: float = 1.0) -> "Profile":
+        """Where the whole job's time went in the last `seconds`."""
+        from charmlike.viz import recent
+
+        _ = self._running
+        return recent(self._job_id, seconds)
 
     def printStats(self) -> None:
         """Print this PE's time in each method, and its traffic."""

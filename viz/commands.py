@@ -150,7 +150,9 @@ def _is_file(source: str | None) -> bool:
 
 def _job_id(source: str | None) -> str:
     deadline = time.monotonic() + STARTING_SECONDS
-    while not (running := [each for each in client.job_ids() if source in (None, each)]) and time.monotonic() < deadline:
+    while (
+        not (running := [each for each in client.job_ids() if source in (None, each)]) and time.monotonic() < deadline
+    ):
         time.sleep(0.02)
     if source is not None:
         return source

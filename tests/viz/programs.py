@@ -39,12 +39,14 @@ charm.start(main)
 """
 )
 
+# No timed method wakes another PE, which on a crowded machine could take its core in the middle of the method.
 DUTY_CYCLES = (
     PRELUDE
     + """
 class Worker(Chare):
     def __init__(self):
         self.spent = {"Worker.long": 0, "Worker.short": 0, "Worker.woken": 0}
+        self.rounds = 0
 
     def long(self):
         self.spent["Worker.long"] += spin(0.02)
@@ -55,8 +57,12 @@ class Worker(Chare):
     @coro
     def woken(self, rounds):
         for _ in range(rounds):
-            self.thisProxy[1 - self.thisIndex].short(ret=True).get()
+            self.thisProxy[self.thisIndex].short(ret=True).get()
             self.spent["Worker.woken"] += spin(0.01)
+            self.rounds += 1
+
+    def finished(self):
+        return self.rounds == 30
 
     def measured(self):
         return self.spent
@@ -65,9 +71,12 @@ def main(args):
     import json
     workers = Group(Worker)
     for _ in range(15):
-        workers[1].long(ret=True).get()
-    workers[1].woken(30, ret=True).get()
-    profile = charm.profile(seconds=0.1)
+        workers[1].long()
+    workers[1].woken(30)
+    charm.sleep(0.5)
+    while not workers[1].finished(ret=True).get():
+        charm.sleep(0.01)
+    profile = charm.profile(seconds=0.3)
     print(json.dumps([workers.measured(ret=True).get(), profile.shares]))
     charm.exit()
 

@@ -40,7 +40,7 @@ def test_known_duty_cycles_are_right_to_one_percent(tmp_path, command):
     report = json.loads(command("report", tmp_path / "run", "--json"))
     assert report["pes"] == 2
     for own, reported in zip(measured, report["per_pe"], strict=True):
-        assert {name: reported[name] for name in own} == pytest.approx(own, rel=0.01)
+        assert {name: reported.get(name, 0) for name in own} == pytest.approx(own, rel=0.01)
         assert sum(reported.values()) == pytest.approx(report["seconds"])
     calls = {method["name"]: method["calls"] for method in report["methods"]}
     assert (calls["Worker.long"], calls["Worker.short"], calls["Worker.woken"]) == (15, 30, 1)
@@ -164,7 +164,9 @@ def test_one_odd_pe_in_thousands_is_named(tmp_path, command):
     assert f"Load imbalance: PE {odd_pe(job)} is 93% busy" in command("report", tmp_path / "run")
 
 
-@pytest.mark.parametrize(("source", "method"), [(PING_PONG, "Ball.hit"), (CHANNEL, "End.talk")], ids=["calls", "channel"])
+@pytest.mark.parametrize(
+    ("source", "method"), [(PING_PONG, "Ball.hit"), (CHANNEL, "End.talk")], ids=["calls", "channel"]
+)
 def test_too_fine_a_grain_is_found(tmp_path, command, source, method):
     run_job(source, pes=1, args=["++record", tmp_path / "run"])
     assert f"Grain too fine: {method} ran" in command("report", tmp_path / "run")
@@ -178,6 +180,7 @@ def test_names_cannot_drive_the_terminal(tmp_path, command):
 
 
 def test_mistakes_get_one_clear_line(tmp_path, command, monkeypatch):
+    monkeypatch.setattr(commands, "STARTING_SECONDS", 0)
     scripted(tmp_path / "run", lambda pe, slot: 1)
     assert "No such file" in command("report", tmp_path / "missing", status=1)
     assert "not a charmlike recording" in command("view", sys.executable, status=1)

@@ -267,8 +267,34 @@ def test_an_agent_without_the_jobs_key_is_not_heard(tmp_path):
     uvloop.run(main())
 
 
-def test_clock_offsets_are_removed():
-    assert Tree(1, ("", ""), b"", b"", origin_ns=5_000_000_000, clock_offset_ns=-2_000_400_000).origin_bin == 3000
+def test_real_pages_on_two_hosts_are_aligned_by_the_clock_offset(tmp_path):
+    job, keys, origin = job_of(2, 1, uuid.uuid4().hex), zmq.curve_keypair(), time.monotonic_ns() - 500_000_000
+    addresses = (f"tcp://127.0.0.1:{free_port()}", "")
+
+    async def main(host):
+        # The two share a clock, so being told that one is 200 ms ahead must move its events back by as much.
+        trees = [Tree(number, addresses, *keys, origin, 200_000_000 * number) for number in range(2)]
+        monitors = [
+            Monitor(job, {pe: host.pages[pe]}, record=str(tmp_path / "run"), stack_of=stack_of, tree=trees[pe])
+            for pe in range(2)
+        ]
+        host.recorders[0].mark("before")
+        host.recorders[1].mark("between")
+        host.recorders[0].mark("after")
+        for _ in range(5):
+            host.drivers[0].sent(1, 8)
+        host.drivers[1].received()
+        for monitor in monitors:
+            await monitor.start()
+        await until(lambda: reporting(job) == 2)
+        await asyncio.gather(*(monitor.close() for monitor in monitors))
+
+    with Host(2) as host:
+        uvloop.run(main(host))
+    summary = viz.load(tmp_path / "run").summary
+    ms = {mark["kind"]: mark["ms"] for mark in summary["marks"]}
+    assert ms["before"] <= ms["between"] + 200 <= ms["after"]
+    assert summary["queued"] == [0, 4]
 
 
 def test_one_host_imports_no_zmq_and_the_package_no_numpy():

@@ -68,11 +68,7 @@ function showMethods(store) {
       ...grains,
     );
   };
-  const phaseRow = ([name, phase]) =>
-    row(
-      phase,
-      element("td", "name", element("span", "muted", "phase "), name),
-    );
+  const phaseRow = ([name, phase]) => row(phase, element("td", "name", element("span", "muted", "phase "), name));
   fill(
     body("methods"),
     ...methods.slice(0, MOST_METHODS).map((method) => row(method)),
