@@ -66,7 +66,7 @@ class Agent:
         self._handle_signals()
         self._listen(wire.Inbox(keeper), self._on_keeper, on_close=self._on_keeper_gone)
         if caller:
-            self._listen(wire.Inbox(caller), lambda *_: None, on_close=lambda: self._on_signal(signal.SIGHUP))
+            self._listen(wire.Inbox(caller), self._on_caller, on_close=lambda: self._on_signal(signal.SIGHUP))
         if plan.timelimit:
             reason = f"the time limit of {plan.timelimit:g} s is up"
             self._loop.call_later(plan.timelimit, self._interrupt, OUT_OF_TIME, reason)
@@ -186,6 +186,19 @@ class Agent:
         elif kind == "left":
             process.left = True
             process.then(TIME_TO_FINALIZE, lambda: self._give_up_on(process))
+
+    def _on_caller(self, kind: str, number: int, inspect: bool) -> None:
+        self._spawn(self._pass_signal_on(number, inspect))
+
+    async def _pass_signal_on(self, number: int, inspect: bool) -> None:
+        if inspect and (lines := await picture(self._processes, self._watch)):
+            self._output.say("\n".join(lines))
+        while not all(process.joined for process in self._processes) and not self._all_gone.is_set():
+            if number == signal.SIGTERM:
+                return self._on_signal(signal.SIGTERM)
+            await asyncio.sleep(0.05)  # a PE takes requests once it has joined
+        for process in self._processes:
+            process.ask("signal", number)
 
     def _on_keeper(self, kind: str, pe: int, detail: Any) -> None:
         process = self._processes[pe]

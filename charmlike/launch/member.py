@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from charmlike.launch import ticket, wire
-from charmlike.launch.outcome import FAILED, Outcome, exit_status
+from charmlike.launch.outcome import FAILED, Outcome, exit_status, status_after
 from charmlike.launch.timing import TIME_TO_RETURN
 from charmlike.runtime.job import Layout
 
@@ -127,9 +127,18 @@ class _LaunchedMember(Member):
         while request := self._inbox.pop():
             if request[0] == "stop":
                 raise SystemExit(request[1])
-            if self._snapshot:
+            if request[0] == "signal":
+                _take_signal(request[1])
+            elif self._snapshot:
                 ticket.flush_output()
                 self._send("snapshot", self._snapshot(frame))
+
+
+def _take_signal(number: int) -> None:
+    """A program with no handler for SIGTERM unwinds, so that its `finally` blocks run and its files are flushed."""
+    if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
+        raise SystemExit(status_after(number))
+    signal.raise_signal(number)
 
 
 def join() -> Member:
