@@ -54,7 +54,8 @@ class Profile:
     @cached_property
     def times(self) -> Floats:
         """When each bin of `timeline` begins."""
-        return self.start + self.bin_seconds * np.arange(len(self.timeline), dtype=np.float64)
+        times: Floats = self.start + self.bin_seconds * np.arange(len(self.timeline))
+        return times
 
     @cached_property
     def timeline(self) -> Floats:
@@ -62,8 +63,8 @@ class Profile:
         rows, begins, ends = self._period.spans("profile", 1)
         columns = np.zeros(len(self._period.names), np.int64)
         columns[self._ids] = range(len(self._ids))
-        shares: Floats = self._spread(columns[rows[:, 0]], len(self._ids), rows[:, 2], begins, ends, self.bin_seconds)
-        shares /= self.pes
+        pes = self._spread(columns[rows[:, 0]], len(self._ids), rows[:, 2], begins, ends, self.bin_seconds)
+        shares: Floats = pes / self.pes
         return shares
 
     @cached_property
