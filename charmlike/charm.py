@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 ChareClass = TypeVar("ChareClass", bound=type[Chare])
 Source = TypeVar("Source", bound="Future[Any] | Channel")
 
+NO_JOB = "this needs a running job: do it in the entry that is given to charm.start"
 Charm4PyError = CharmlikeError  # so that replacing the package's name is enough to port a program
 
 
@@ -65,7 +66,7 @@ class Charm:
     @property
     def _running(self) -> Pe:
         if self._pe is None:
-            raise CharmlikeError("this needs a running job: do it in the entry that is given to charm.start")
+            raise CharmlikeError(NO_JOB)
         return self._pe
 
     @property
@@ -109,7 +110,9 @@ class Charm:
     @property
     def thisProxy(self) -> Proxy:
         """The group through which `charm` is called on other PEs."""
-        return self._running and self._proxy
+        if self._pe is None:
+            raise CharmlikeError(NO_JOB)
+        return self._proxy
 
     def exit(self, exit_code: object = 0) -> NoReturn:
         """End the job on every PE, with this status."""

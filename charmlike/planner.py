@@ -132,7 +132,9 @@ def imbalance(times: NDArray[np.float64]) -> float:
     return float(times.max() / times.mean()) if times.any() else 1.0
 
 
-def traffic_between(chares: NDArray[Any], reports: dict[int, Report]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def traffic_between(
+    chares: NDArray[Any], reports: dict[int, Report]
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     numbers = {key: number for number, key in enumerate(chares[["collection", "slot"]].tolist())}
     edges = [
         (numbers[pair[:2]], numbers[pair[2:]], size)

@@ -7,6 +7,7 @@ from charmlike.lb.loads import Floats, Integers, Loads
 FEWEST_WITNESSES = 3
 LEAST_SURPRISE = np.log(1.25)
 SHORTEST_TRUSTED = 50e-6
+SLOWEST = 0.05
 
 
 def revised_speeds(earlier: Loads, placement: Integers, seconds: Floats) -> Floats:
@@ -30,4 +31,5 @@ def revised_speeds(earlier: Loads, placement: Integers, seconds: Floats) -> Floa
     agreement = np.abs(np.bincount(pes, np.sign(votes) * (np.abs(votes) > LEAST_SURPRISE), earlier.pes))
     sure = (counts >= FEWEST_WITNESSES) & (agreement >= 0.9 * counts)
     speeds: Floats = earlier.speeds * np.exp(sure * np.bincount(pes, votes, earlier.pes) / np.maximum(counts, 1) / 2)
-    return np.maximum(speeds / speeds.max(), 0.05)
+    speeds /= speeds.max()
+    return speeds.clip(SLOWEST)

@@ -1,4 +1,4 @@
-"""Many real PEs in this process, each a host of its own, joined by a network that delivers in a seeded, shuffled order."""
+"""Many real PEs in this process, each a host of its own, on a network that delivers in a seeded, shuffled order."""
 
 import os
 import random

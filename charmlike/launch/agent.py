@@ -84,6 +84,8 @@ class Agent:
             await self._watch.close()
         except OSError as error:
             self._decide(Outcome(FAILED, f"charmlike: cannot record to {plan.record}: {error.strerror}"))
+        if not (self._anyone_joined or self._outcome or self._scripts_status()):
+            self._output.say("charmlike: the program ended without calling charm.start, so each PE just ran it alone")
         await self._finish_output()
         return self._outcome or Outcome(self._scripts_status())
 

@@ -89,11 +89,11 @@ def flush_output() -> None:
 
 
 def _report_exception(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    import traceback
+    from charmlike.runtime.tracebacks import format_error
 
     while trace and _is_launcher(trace.tb_frame):
         trace = trace.tb_next
-    report = "".join(traceback.format_exception(kind, error, trace)).rstrip()
+    report = format_error(error.with_traceback(trace)).rstrip()
     if not report_crash(report):
         print(report, file=sys.stderr)
 

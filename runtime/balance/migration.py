@@ -12,7 +12,7 @@ from charmlike.runtime.chares.proxy import whole_proxy
 from charmlike.runtime.control.cut import Cut, Script
 from charmlike.runtime.control.placement import Placement, Routes
 from charmlike.runtime.control.waves import ROOT, Waves
-from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.scheduler.services import FunctionCall, Services
 
 Moves = dict[int, list[tuple[int, int, int]]]  # by PE, its chares' collection ids, slots and new PEs
 Failures = dict[tuple[int, int], str]
@@ -97,9 +97,9 @@ class Migration:
         """A timer holds the object itself, and would call the one left behind."""
         held: list[Any] = []
         for task in (*self.scheduler.timers.tasks(), *self.scheduler.frozen):
-            if function := getattr(task, "function", None):
-                cells = getattr(function, "__closure__", None) or ()
-                held += (getattr(function, "__self__", function), *task.args, *map(contents_of, cells))  # type: ignore[attr-defined]
+            if isinstance(task, FunctionCall):
+                cells = getattr(task.function, "__closure__", None) or ()
+                held += (getattr(task.function, "__self__", task.function), *task.args, *map(contents_of, cells))
         return set(map(id, held))
 
     def collect(self) -> tuple[Routes, Failures]:

@@ -4,7 +4,6 @@ from typing import Any
 from charmlike.runtime.chares.classes import Method
 from charmlike.runtime.chares.collection import Collection
 from charmlike.runtime.chares.conditions import HeldCalls
-from charmlike.runtime.chares.proxy import Proxy
 from charmlike.runtime.scheduler.tasks import Activation, Task
 
 class Element:
@@ -23,7 +22,11 @@ class Element:
     pipes: Any
     seats: dict[int, int] | None
     unseated: list[Any] | None
-    def embody(self, chare: object, proxy: Proxy) -> int: ...
+    deferred: list[Call] | None
+    wish: int
+    unmovable: bool
+    uses_sync: bool
+    at_sync: bool
 
 class Tally: ...
 class Holding(Task): ...
@@ -33,6 +36,8 @@ class Call(Activation):
     method: Method
     args: tuple[Any, ...]
     keywords: tuple[str, ...] | None
+    reply: int
+    relayed: bool
 
 def element_of(chare: object) -> Element: ...
 def hold_calls_with(holding_class: Callable[[Element], Holding]) -> None: ...

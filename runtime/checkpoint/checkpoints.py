@@ -53,7 +53,9 @@ class Checkpoints:
         if not self.scheduler.is_own_thread:
             raise CharmlikeError("a thread of your own cannot take a checkpoint")
         in_entry = self.scheduler.running is not None and self.scheduler.running in self.exempt
-        self.cut.request(("checkpoint", os.path.abspath(folder), resume, self.services.pe), partial(self.done, in_entry))
+        self.cut.request(
+            ("checkpoint", os.path.abspath(folder), resume, self.services.pe), partial(self.done, in_entry)
+        )
         self.pending += 1
         self.scheduler.pause()
         if in_entry:

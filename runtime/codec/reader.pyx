@@ -146,7 +146,7 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
         return items
     if tag == tags.DICT:
         items = remember(reader, number, {})
-        for at in range(count):
+        for _ in range(count):
             key = read(reader)
             (<dict>items)[key] = read(reader)
         return items

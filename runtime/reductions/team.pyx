@@ -94,7 +94,7 @@ cdef class Team:
         return any([(<Round>round).for_everyone for round in self.rounds.values()])
 
     def open_rounds(self):
-        """The number of the oldest that has not been passed on; and of each, its number, reducer, callback and values."""
+        """The number of the oldest not passed on; and each value held, with its number, reducer and callback."""
         cdef Round round
         found = []
         for round in self.rounds.values():

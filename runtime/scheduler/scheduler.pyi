@@ -15,7 +15,11 @@ class Scheduler:
     pauses: int
     running: Activation | None
     suspended: IdTable[Activation]
+    interrupted: Activation | None
     stopped: bool
+    measuring: bool
+    load: int
+    longest_spin: float
     on_error: Callable[[BaseException, str | None], None]
     on_idle: Callable[[], None] | None
     def __init__(self, post: Post, crowded: bool) -> None: ...
@@ -27,5 +31,7 @@ class Scheduler:
     def block(self, action: str, begin: Callable[[Callable[[], None]], object]) -> None: ...
     def check_may_wait(self) -> None: ...
     def sleep(self, seconds: float) -> None: ...
+    @property
+    def is_own_thread(self) -> bool: ...
     @property
     def in_coroutine(self) -> bool: ...

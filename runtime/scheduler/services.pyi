@@ -1,8 +1,14 @@
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from charmlike.runtime.scheduler.mailbox import Handler
 from charmlike.runtime.scheduler.scheduler import Scheduler
+from charmlike.runtime.scheduler.tasks import Activation, Task
+
+class FunctionCall(Activation):
+    function: Callable[..., object]
+    args: tuple[Any, ...]
 
 class Services(Handler):
     scheduler: Scheduler
@@ -21,6 +27,8 @@ class Services(Handler):
         *,
         coroutine: bool = False,
         delay: float | None = None,
-    ) -> None: ...
+    ) -> FunctionCall: ...
+    def enqueue(self, task: Task) -> None: ...
+    def activity(self, name: str) -> AbstractContextManager[None]: ...
     def soon(self, function: Callable[[], object]) -> None: ...
     def later(self, seconds: float, function: Callable[[], object]) -> None: ...

@@ -58,7 +58,7 @@ cdef class Services(Handler):
     def tell(self, pes, method, *args, bint quiet=False, bint urgent=False):
         """Call those PEs' counterparts of a method that was given to `listen`.
 
-        A quiet notice is not activity, and may overtake other messages. An urgent one, which must be quiet, jumps the queue.
+        A quiet notice is not activity, and may overtake other messages. If also urgent, it jumps the queue.
         """
         cdef Writer writer = self.scheduler.post.compose(QUIET_NOTICE if quiet else NOTICE, 0, 0)
         header_of(writer).count = 1

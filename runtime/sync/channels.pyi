@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 from charmlike.runtime.chares.chare import Chare
@@ -24,4 +23,4 @@ class Channel:
 class ChannelHandler(Handler):
     def __init__(self, directory: Directory) -> None: ...
 
-def channels_move_with(element: Element) -> AbstractContextManager[None, None]: ...
+def set_travelling(element: Element | None) -> None: ...

@@ -40,7 +40,7 @@ cdef inline char* contents(Block* block) noexcept nogil:
 
 
 cdef inline void copy_bulk(char* target, const char* source, size_t size) noexcept nogil:
-    """For pieces this small the C library writes whole lines without fetching them from the core that last read them."""
+    """In pieces this small, the C library writes whole lines without fetching them from their last reader."""
     while PIECE < size <= FITS_IN_CACHE:
         memcpy(target, source, PIECE)
         target, source, size = target + PIECE, source + PIECE, size - PIECE

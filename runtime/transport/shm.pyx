@@ -1,7 +1,7 @@
 """Packets between the PEs of one host.
 
 Each PE has one inbox that all senders share: a queue of cache lines in a chain of segments, so it is never full.
-A sender claims lines by advancing the inbox's tail, fills them, and marks the first. The receiver polls that mark alone.
+A sender claims lines by advancing the inbox's tail, fills them, and marks the first. The receiver polls only that.
 """
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
