@@ -57,6 +57,7 @@ class Pe:
         self.quiescence = Quiescence(self.services, waves, self.cut, self.ending.rest)
         self.placement = Placement(self.services, self.directory, waves)
         self.creator.seal = self.seal
+        self.directory.teams.request_tidying = partial(self.cut.request, ("tidy",))
         migration = Migration(self.services, self.directory, waves, self.cut, self.placement)
         self.rounds = Rounds(self.services, self.directory, waves, self.cut, migration)
         self.checkpoints = Checkpoints(self.services, self.directory, waves, self.cut, self.quiescence, self.ending)
@@ -95,6 +96,8 @@ class Pe:
         busy = yield from self.placement.find_open_teams()
         if sealed:
             yield from self.placement.seal(sealed, busy)
+        elif "tidy" in wanted:
+            yield from self.placement.change([], busy)
         yield from self.rounds.act(wanted, sealed, busy)
         if "checkpoint" in wanted:
             yield from self.cut.land()

@@ -49,6 +49,7 @@ class Section:
         self.id = id
         self.packed = packed
         self.here = here
+        self.has_had_team = False
         parts, self.closed = pickle.loads(packed)  # closed: the collection has no other members
         self.parts: list[Part] = []
         for proxy, slots, wide in parts:

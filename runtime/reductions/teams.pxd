@@ -16,6 +16,8 @@ cdef class Teams(Handler):
     cdef Post post
     cdef readonly IdTable table
     cdef readonly dict of_sections
+    cdef Py_ssize_t allowance  # how many more of those may be formed before the idle ones are disbanded
+    cdef public object request_tidying
 
     cdef int contribute(
         self, Element element, object data, object reducer, object callback, object section, bint waits

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from charmlike.runtime.chares.collection import Collection, Directory
 from charmlike.runtime.chares.element import Element
 from charmlike.runtime.chares.sections import Section
@@ -8,6 +10,7 @@ from charmlike.runtime.table import IdTable
 class Teams(Handler):
     table: IdTable[Team]
     of_sections: dict[int, Team]
+    request_tidying: Callable[[], None]
     def __init__(self, directory: Directory) -> None: ...
     def catch_up(self, element: Element) -> None: ...
     def of_collection(self, collection: Collection) -> Team | None: ...

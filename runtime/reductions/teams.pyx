@@ -16,6 +16,9 @@ from charmlike.runtime.sync.futures cimport Future
 
 from charmlike.runtime.errors import CharmlikeError
 
+cdef enum:
+    FEW_SECTIONS = 100
+
 
 @cython.final
 cdef class Teams(Handler):
@@ -24,6 +27,7 @@ cdef class Teams(Handler):
         self.post = directory.post
         self.table = IdTable()
         self.of_sections = {}
+        self.allowance = FEW_SECTIONS
         directory.teams = self
         directory.scheduler.mailbox.register(PARTIAL, self)
         directory.scheduler.mailbox.register(CONTRIBUTION, self)
@@ -106,6 +110,13 @@ cdef class Teams(Handler):
         if team is not None:
             return team
         team = self.of_sections[section.id] = self.form(section.id, section, section.local_parts(), section.pes())
+        # Nothing tells when a section is last used. A cut disbands the idle teams, and those in use are formed again.
+        if team.parent < 0 and not section.has_had_team:
+            self.allowance -= 1
+            if not self.allowance:
+                self.allowance = max(FEW_SECTIONS, len(self.of_sections) // 2)
+                self.request_tidying()
+        section.has_had_team = True
         # A PE whose members were all destroyed would otherwise never hear of the section, nor say that it has none.
         writer = self.post.compose(PARTIAL, section.id, 0)
         header_of(writer).method = JOIN

@@ -135,4 +135,5 @@ def test_memory_stays_flat(pes, chore):
         charm.waitQD()
         charm.sleep(0.01)  # loans of futures are returned in batches
         counts.append(sum(results(group, allocated)))
-    assert counts[1] - counts[0] < 500
+    # Idle teams of sections go a hundred at a time, and each has some 50 blocks on the two PEs.
+    assert counts[1] - counts[0] < (6000 if chore == "section reductions" else 500)
