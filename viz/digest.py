@@ -97,7 +97,7 @@ class Digest:
         ]
 
     def summary(self) -> dict[str, Any]:
-        """Totals are of the whole run. Findings and "recent" are of the last seconds while the job is live."""
+        """Totals are of the whole run. While the job is live, findings and rates are of its last seconds."""
         job, totals = self.job, self.totals()
         judged = Period(job, self.names, list(self._recent)) if self.live else self.whole()
         state = State(self.running(), totals.total("gauges", 2, job.rows).clip(0))
@@ -107,7 +107,7 @@ class Digest:
         per_pe = totals.by_row / np.array([len(job.pes_of(row)) for row in range(job.rows)])[:, None]
         shown = [IDLE, OVERHEAD, *(int(number) for number in np.flatnonzero(totals.by_activity) if number > OVERHEAD)]
         shown_names = [self.names[number] for number in shown]
-        _, cost_micros, cost_bytes = totals.frames[0].table("cost").sum(axis=0).tolist()
+        _, cost_micros, cost_bytes = gather(judged.frames, "cost").sum(axis=0).tolist()
         return {
             "job": job.id,
             "command": job.command,
@@ -149,9 +149,9 @@ class Digest:
             "marks": strict(totals.frames[0].marks),
             "filters": strict(_last_whole_second(totals)),
             "monitor": {
-                "cores": ratio(cost_micros / 1e6, totals.seconds),
-                "bytes_per_second": ratio(self.decoder.offset, totals.seconds),
-                "link_bytes_per_second": ratio(cost_bytes, totals.seconds),
+                "cores": ratio(cost_micros / 1e6, judged.seconds),
+                "bytes_per_second": ratio(cost_bytes, judged.seconds),
+                "profile_bytes": self.decoder.offset,
             },
         }
 

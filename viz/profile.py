@@ -72,8 +72,9 @@ class Profile:
         """The share of time in methods, by PE and bin of `pe_bin_seconds`."""
         rows, begins, ends = self._period.spans("rows", 2)
         work = rows[:, 3] * (rows[:, 0] >= OTHER)
-        busy: Floats = self._spread(rows[:, 1], len(self.busy), work, begins, ends, self.pe_bin_seconds).T
-        return busy / self._row_sizes
+        pes = self._spread(rows[:, 1], len(self.busy), work, begins, ends, self.pe_bin_seconds)
+        busy: Floats = pes.T / self._row_sizes
+        return busy
 
     @cached_property
     def phases(self) -> dict[str, Floats]:

@@ -72,7 +72,7 @@ class Agent:
             self._loop.call_later(plan.timelimit, self._interrupt, OUT_OF_TIME, reason)
         if plan.timeout:
             self._loop.call_later(plan.timeout, self._check_started)
-        if plan.view or plan.record:
+        if plan.view or plan.record or os.environ.get("CHARMLIKE_SINKS"):
             await self._start_watching()
         self._postpone_monitor()
         listener.setblocking(False)

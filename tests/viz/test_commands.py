@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -94,6 +95,16 @@ def test_load_gives_arrays_and_a_picture(tmp_path):
     assert 2 * profile.phases["<i>assemble</i>"].sum() / 1000 >= 20 * 0.0205
     assert profile.messages[0, 1] >= 20
     assert "Segment.run" in "".join(ElementTree.fromstring(profile._repr_svg_()).itertext())
+
+
+def test_the_guides_filter_and_sink_work_on_a_real_job(tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+    plugins = guide[guide.index("# mine.py") :].split("```")[0]
+    env = {"PYTHONPATH": ".", "CHARMLIKE_FILTERS": "mine:Sleepers", "CHARMLIKE_SINKS": "mine:Log"}
+    source = "from charmlike import charm; charm.start(lambda args: (charm.sleep(0.1), charm.exit()))"
+    assert run_job(source, cwd=tmp_path, files={"mine.py": plugins}, env=env).stderr == ""
+    [log] = tmp_path.glob("sleepers-*.txt")
+    assert log.read_text().splitlines()[0] == "0 2"
 
 
 def test_perfetto_export_follows_perfettos_schema(tmp_path, command):

@@ -47,8 +47,11 @@ export function showSummary(store) {
   );
   showMethods(store);
   showFilters(store);
-  const agents = `${count(summary.hosts, "agent")} used ${percent(monitor.cores, 2)} of a core`;
-  fill(byId("cost"), `The monitor's own cost: ${agents}, and the profile takes ${size(monitor.bytes_per_second)}/s.`);
+  const cpu = `${percent(monitor.cores, 2)} of a core for ${count(summary.hosts, "agent")}`;
+  const bytes = summary.live
+    ? `${size(monitor.bytes_per_second)}/s on the links`
+    : `${size(monitor.profile_bytes)} of profile`;
+  fill(byId("cost"), `The monitor's own cost: ${cpu}, and ${bytes}.`);
 }
 
 function showMethods(store) {
