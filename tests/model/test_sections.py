@@ -143,7 +143,7 @@ def test_misuse_of_sections(pes):
         (lambda: charm.combine([row]), CharmlikeError, "expected a proxy"),
         (lambda: charm.split(row, 2), CharmlikeError, "section_func or elems"),
         (lambda: charm.split(row, 2, lambda _: 0), CharmlikeError, "section 1 .* empty"),
-        (lambda: charm.split(row, 2, lambda _: 2), CharmlikeError, r"Worker\[0\] in section 2 of 2"),
+        (lambda: charm.split(row, 2, lambda _: 2), CharmlikeError, r"gave 2 for Worker\[0\]"),
         (lambda: charm.split(row, 2, lambda _: None), CharmlikeError, r"section_func .*None"),
         (lambda: charm.split(row, 1, lambda _: 1 / 0), ZeroDivisionError, "division"),
         (lambda: charm.split(row, 2, elems=[[0]]), CharmlikeError, "1 sections, not 2"),
