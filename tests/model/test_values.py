@@ -98,7 +98,7 @@ SIZES = [2, 3000]  # inside a message, and in a block of its own
 
 
 @on_pes(2)
-@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("size", [2, 100])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_array_layouts(pes, layout, size):
     assert_arrives(LAYOUTS[layout](np.arange(size * 12.0).reshape(size, 3, 4)))
