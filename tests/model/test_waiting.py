@@ -295,9 +295,10 @@ def test_quiescence_comes_after_all_the_work_each_time(pes):
 
 
 def test_quiescence_callbacks_of_any_pe(pes):
-    group, done = Group(Worker), Future(pes)
+    group, done = Group(Worker), Future(pes + 1)
+    charm.startQD(done)
     group.plainly(lambda self: (charm.startQD(self.thisProxy.note), charm.startQD(done)))
-    assert done.get() == [None] * pes
+    assert done.get() == [None] * (pes + 1)
     charm.waitQD()
     assert group.notes(ret=True).get() == [["nothing"] * pes] * pes
     with pytest.raises(CharmlikeError, match="callback"):
