@@ -10,8 +10,9 @@ build: .venv/installed
 # nproc knows nothing of a container's CPU quota, and follows OMP_NUM_THREADS.
 CORES = $$($(BIN)/python -c "from charmlike.launch.linux import usable_cores; print(usable_cores())")
 
+# At least two PEs, as one cannot be out of balance.
 demo: build
-	$(BIN)/charmlike run +p$(CORES) ++view apps/jacobi.py
+	cores=$(CORES); $(BIN)/charmlike run +p$$((cores > 1 ? cores : 2)) ++view apps/pic.py
 
 test: build
 	$(BIN)/pytest

@@ -1,7 +1,8 @@
+import re
 from pathlib import Path
 
 import pytest
-from jobs import run_job
+from jobs import run_job, start_job, wait_until
 
 APPS = Path(__file__).parent.parent / "apps"
 # Small arguments, and a change to the parallel part that makes its answer wrong.
@@ -9,6 +10,16 @@ CASES = {
     "jacobi": ("--size 23 --tolerance 1e-3 --seconds 0", "= channel.recv()", "= channel.recv() * 0.999"),
     "knapsack": ("--items 25 --grain 5", "searcher.explore(", "dict(a=searcher).get(0, lambda *a, **k: 0)("),
     "queens": ("--size 8", "sum(counts.get())", "sum(counts.get()[1:])"),
+    "pic": (
+        "--particles 2000 --patches 12 --seconds 0 --balance-after 0 +balancer RotateLB",
+        "push(self.particles, force, dt)",
+        "push(self.particles, force, dt * 1.001)",
+    ),
+    "md": (
+        "--cells 3 --steps 2 +balancer RandCentLB",
+        "cell.add_forces(place, own,",
+        "cell.add_forces(place, own * 1.001,",
+    ),
     "pendulum": ("--points 4", "- angle / speed", ""),
 }
 
@@ -26,3 +37,17 @@ def test_app_notices_a_wrong_answer(name):
     assert right in source
     result = run_job(source.replace(right, wrong), 2, args.split(), status=1)
     assert "aborted the job" in result.stderr
+
+
+def test_the_demo_shows_an_imbalance_and_then_mends_it():
+    args = "--particles 200000 --seconds 60 --balance-after 1.5"
+    with start_job(APPS / "pic.py", 2, args.split()) as job:
+        job.wait_for("balancing off")
+        assert float(re.search(r"has (\S+)x its share", job.stdout)[1]) > 1.7
+        wait_until(lambda: re.search(r"balancing on.* has 1\.[0-3]\dx its share", job.stdout), 50, "a balanced step")
+
+
+def test_molecular_dynamics_gives_the_same_bits_after_a_restart(tmp_path):
+    whole = run_job(APPS / "md.py", 2, ["--cells", 3, "--steps", 22, "--checkpoint", "saved"], cwd=tmp_path)
+    restarted = run_job(APPS / "md.py", 3, ["+restart", "saved"], cwd=tmp_path)
+    assert restarted.lines == [whole.lines[-2].replace("2 PEs", "3 PEs"), whole.lines[-1]]
