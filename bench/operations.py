@@ -1,0 +1,33 @@
+"""Time every public operation beside Charm4py, and beside mpi4py where it has a twin."""
+
+import sys
+
+from peers import Case, compare
+
+CHARM4PY: dict[str, float | None] = {"charm4py": 3}
+BOTH = CHARM4PY | {"mpi4py": None}
+
+PAYLOADS = (
+    "float string unicode-64KiB bytes-1MiB numpy-scalar dataclass dataclasses-1000 nested-arrays array-16KiB "
+    "array-32MiB floats-million dict-10000"
+)
+CALLS = "keywords strided coroutines when-100000 futures iwait-1000 indexes-3d quiescence timers"
+COLLECTIVES = (
+    "allreduce-2d gather custom-reducer list-sum section-sum broadcast-small broadcast-results array-creation "
+    "insertion split"
+)
+CASES = [
+    *(Case(name, "calls", BOTH) for name in PAYLOADS.split()),
+    *(Case(name, "calls", CHARM4PY) for name in CALLS.split()),
+    *(Case(name, "collectives", CHARM4PY) for name in COLLECTIVES.split()),
+    *(Case(name, "collectives", BOTH) for name in ("allreduce-64MB", "broadcast-16MB", "allreduce")),
+    Case("allreduce", "collectives", CHARM4PY, pes=1),
+    # With more PEs than cores the peers spin, and do not finish.
+    *(Case("allreduce", "collectives", {}, pes=pes) for pes in (8, 64)),
+    Case("broadcast-small", "collectives", {}, pes=64),
+    Case("shortest-paths", "whole", {"charm4py": 12}),
+    Case("metg", "whole", {"charm4py": 10, "mpi4py": 2}),
+]
+
+if __name__ == "__main__":
+    sys.exit(compare(CASES, __doc__))
