@@ -18,7 +18,7 @@ from charmlike.launch.options import split_runtime_options
 from charmlike.options import Options
 from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.classes import check_entry, validate
-from charmlike.runtime.codec.pickling import note_script_names
+from charmlike.runtime.codec.definitions import note_script_names
 from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.pe import Pe
 from charmlike.runtime.profile.recorder import Recorder

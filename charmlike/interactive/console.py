@@ -8,7 +8,7 @@ import charmlike
 from charmlike import Chare, Future, Proxy, charm, coro
 from charmlike.interactive.keyboard import CANCEL, Keyboard
 from charmlike.interactive.statements import SPREAD, Statement, Statements, remember_source
-from charmlike.runtime.codec.pickling import script_names
+from charmlike.runtime.codec.definitions import script_names
 from charmlike.runtime.control.waves import Stillness
 from charmlike.runtime.pe import Pe
 from charmlike.runtime.sync.futures import fulfil

@@ -2,7 +2,6 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from charmlike.pool.claims cimport Claims
-from charmlike.pool.items cimport Items
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.profile.recorder cimport Recorder
 from charmlike.runtime.scheduler.message cimport FLAG_A, FLAG_B, Header, Message, Post
@@ -44,7 +43,6 @@ cdef class Function:
 @cython.final
 cdef class Functions:
     cdef Recorder recorder
-    cdef Items items
     cdef dict by_name
 
     cdef object reference(self, object function)

@@ -7,6 +7,7 @@ cimport cython
 from libc.string cimport memcpy
 
 from charmlike.pool.claims cimport NOTHING, claims_size, open_claims, take_chunk, take_seat
+from charmlike.runtime.codec.definitions cimport look_up, portable_name
 from charmlike.runtime.platform.cpu cimport fetch_add
 from charmlike.runtime.scheduler.message cimport POOL, header_of
 from charmlike.runtime.transport.base cimport offset_of, reserve
@@ -48,9 +49,8 @@ cpdef str name_of(function):
 cdef class Functions:
     """A function's reference, in a batch, is its name if it has one on every PE, or else the function."""
 
-    def __cinit__(self, Recorder recorder, Items items):
+    def __cinit__(self, Recorder recorder):
         self.recorder = recorder
-        self.items = items
         self.by_name = {}
 
     cdef object reference(self, object function):
@@ -58,12 +58,12 @@ cdef class Functions:
             raise ArgumentError(f"the pool needs a function to call, not {function!r:.80}")
         if type(function) is not FunctionType and type(function) is not BuiltinFunctionType:
             return function
-        return self.items.name(function) or function
+        return portable_name(function) or function
 
     cdef Function resolve(self, object reference):
         if type(reference) is not str:
             return Function(reference, self.recorder)
-        call = self.items.find(reference)
+        call = look_up(reference)
         cdef Function function = self.by_name.get(reference)
         if function is None or function.call is not call:
             function = self.by_name[reference] = Function(call, self.recorder)
@@ -114,7 +114,7 @@ cdef class Publisher:
                 places[1] = written[id(function)]
             places[0] = writer.cursor - writer.start
             memcpy(writer.start + entry_of(&plan, index), places, 16 if plan.shape == SUBMIT else 8)
-            self.functions.items.write(writer, item)
+            writer.write_value(item)
             if (
                 places[0] - header_of(writer).slot + writer.attached_bytes + BLOCK_COST * writer.block_count > FULL
                 and index + 1 >= fewest
@@ -182,7 +182,7 @@ cdef class Batch:
 
     cdef object argument(self, uint64_t index):
         self.message.cursor = self.message.start + word_at(self.message.start + entry_of(&self.plan, index))
-        return self.functions.items.read(self.message)
+        return self.message.read_value()
 
 
 cdef Batch open_batch(Message message, Functions functions):

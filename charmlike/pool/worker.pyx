@@ -23,7 +23,6 @@ from charmlike.pool.batch cimport (
     plan_of,
 )
 from charmlike.pool.claims cimport NOTHING, abandon, is_full
-from charmlike.pool.items cimport Items
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.mailbox cimport Handler
 from charmlike.runtime.scheduler.message cimport FLAG_C, FLAG_D, POOL, Message, Post, header_of
@@ -89,7 +88,6 @@ cdef class Worker(Handler):
     cdef Scheduler scheduler
     cdef Post post
     cdef Futures futures
-    cdef Items items
     cdef Functions functions
     cdef Publisher publisher
     cdef Backlog backlog
@@ -100,8 +98,7 @@ cdef class Worker(Handler):
         self.scheduler = scheduler
         self.post = scheduler.post
         self.futures = futures
-        self.items = Items()
-        self.functions = Functions(scheduler.recorder, self.items)
+        self.functions = Functions(scheduler.recorder)
         self.publisher = Publisher(self.post, self.functions, neighbours)
         self.backlog = Backlog()
         self.awaited = {}
@@ -175,7 +172,7 @@ cdef class Worker(Handler):
             if message.header.flags & FAILURE:
                 outcome = message.read_value()
             else:
-                outcome = [self.items.read(message) for _ in range(message.header.method)]
+                outcome = [message.read_value() for _ in range(message.header.method)]
         except Exception as error:
             outcome = self.post.codec.capture(Raised(error, "the unpickling of a pool task's result", self.post.pe))
         on_results(message.header.target, message.header.slot, outcome)
@@ -273,7 +270,7 @@ cdef class Shift(Activation):
         if self.results is None:
             self.results = self.worker.post.compose(POOL, self.batch.plan.reply, index)
             header_of(self.results).flags = RESULTS
-        self.worker.items.write(self.results, result)
+        self.results.write_value(result)
         header_of(self.results).method += 1
         return self.send_results() if self.batch.plan.prompt else 0
 

@@ -1,7 +1,6 @@
 """A chare packed up with everything that the runtime holds for it, for another PE or for a checkpoint."""
 
 cimport cython
-from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from charmlike.runtime.chares.classes cimport ChareClass
@@ -10,16 +9,13 @@ from charmlike.runtime.chares.delivery cimport Sweep, pack_call, unpack_call
 from charmlike.runtime.chares.element cimport Call, Element, new_call, new_element
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.mailbox cimport Handler
-from charmlike.runtime.scheduler.message cimport ARRIVAL, FLAG_A, FLAG_B, Message, header_of
+from charmlike.runtime.scheduler.message cimport ARRIVAL, FLAG_A, Message, header_of
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.scheduler.tasks cimport Task
 from charmlike.runtime.sync.channels cimport set_travelling
 
-from sys import intern
-
 cdef enum:
     HAS_CLASS = FLAG_A
-    AS_ATTRIBUTES = FLAG_B
 
 # Checkpoints store these numbers, and the record below.
 cdef enum Trait:
@@ -113,38 +109,20 @@ def send(Element element, int pe, dict queued):
         writer.write_value(chare_class.cls)
     record = record_of(element, [pack_call(call) for call in calls_of(element, queued)])
     measures = element.seats, element.load, element.earlier_seconds, element.size
-    cdef bint as_attributes = False
-    if chare_class.is_just_attributes and element.chare is not None and element.pipes is None:
-        luggage = record, measures, attributes_of(element.chare)
-        as_attributes = write_natively(writer, luggage)
-    if not as_attributes:
-        set_travelling(element)
-        try:
-            writer.write_value((record, measures, element.chare))
-        finally:
-            set_travelling(None)
-    header_of(writer).flags = HAS_CLASS * introduces | AS_ATTRIBUTES * as_attributes
+    set_travelling(element)
+    try:
+        writer.write_value((record, measures, element.chare))
+    finally:
+        set_travelling(None)
+    header_of(writer).flags = HAS_CLASS * introduces
     collection.directory.post.send(writer, pe)
-
-
-cdef bint write_natively(Writer writer, object value) except -1:
-    cdef PyObject* only = <PyObject*>value
-    return writer.write_without_pickle(&only, 1)
-
-
-cpdef dict attributes_of(object chare):
-    """The user's own."""
-    cdef dict attributes = dict(chare.__dict__)
-    for name in ("_charmlike", "thisProxy", "thisIndex"):
-        attributes.pop(name, None)
-    return attributes
 
 
 def unpicklable_attribute(Element element):
     """The name of the first, if there is one."""
     set_travelling(element)
     try:
-        for name, value in attributes_of(element.chare).items():
+        for name, value in list(vars(element.chare).items()):
             try:
                 element.collection.directory.post.codec.writer().write_value(value)
             except Exception:
@@ -197,9 +175,6 @@ cdef class Arrivals(Handler):
                 collection.chare_class = directory.classes.adopt(message.read_value(), collection.descriptor.class_key)
             collection.known_class()
             record, measures, chare = message.read_value()
-            if message.header.flags & AS_ATTRIBUTES:
-                attributes, chare = chare, collection.chare_class.allocate(collection.chare_class.cls)
-                chare.__dict__.update({intern(name): value for name, value in (<dict>attributes).items()})
             element.seats, element.load, element.earlier_seconds, element.size = measures
             install(element, record, chare, True)
         except Exception as error:

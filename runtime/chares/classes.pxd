@@ -36,7 +36,6 @@ cdef class ChareClass:
     cdef Method constructor
     cdef bint has_constructor
     cdef Method migrated  # None unless the class has its own
-    cdef bint is_just_attributes  # pickling an instance would save its __dict__ and nothing else
     cdef object allocate
     cdef set told  # the PEs that have been sent the class
 

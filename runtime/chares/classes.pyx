@@ -3,17 +3,15 @@
 cimport cython
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
-import copyreg
 import sys
 from types import FunctionType
 
 from charmlike.runtime.chares.marks import TAKES_MORE_KEYWORDS, TAKES_MORE_POSITIONS, condition_of, is_coro
-from charmlike.runtime.codec.pickling import is_everywhere
+from charmlike.runtime.codec.definitions import is_everywhere
 from charmlike.runtime.errors import ArgumentError, CharmlikeError, UnknownMethodError, suggestion
 
 RESERVED = frozenset({"wait", "contribute", "reduce", "allreduce", "AtSync", "migrate", "setMigratable", "ckDestroy"})
 LOCAL_ONLY = frozenset({"wait", "contribute", "reduce", "allreduce", "migrated"})
-PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
 RUNS_LATER = 0x80 | 0x200  # the code flags of `async def`
 
 
@@ -131,11 +129,6 @@ cdef class ChareClass:
         self.has_constructor = cls.__init__ is not object.__init__
         self.constructor = Method(self.name, "__init__", constructor_of(cls))
         self.migrated = None if cls.migrated is base.migrated else Method(self.name, "migrated", cls.migrated)
-        self.is_just_attributes = (
-            cls.__basicsize__ == base.__basicsize__
-            and cls not in copyreg.dispatch_table
-            and all([getattr(cls, name, None) is getattr(base, name, None) for name in PICKLING_HOOKS])
-        )
         self.methods = {}
         self.by_id = IdTable()
         self.scan()

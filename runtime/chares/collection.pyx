@@ -155,7 +155,7 @@ cdef class Collection:
             item = (<tuple>index)[axis]
             if type(item) is not int:
                 try:
-                    item = PyNumber_Index(item)
+                    item = PyNumber_Index(bool(item) if getattr(item, "dtype", None) == "bool" else item)
                 except TypeError:
                     raise ChareIndexError(f"an index of {self.name} is made of integers, unlike {item!r}") from None
             coordinate = PyLong_AsLongLongAndOverflow(item, &overflow)

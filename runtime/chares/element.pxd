@@ -3,12 +3,13 @@ from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 from charmlike.runtime.chares.classes cimport Method
 from charmlike.runtime.chares.collection cimport Collection
+from charmlike.runtime.codec.writer cimport Encodable
 from charmlike.runtime.scheduler.tasks cimport Activation, Task
 
 
 @cython.final
 @cython.no_gc
-cdef class Element:
+cdef class Element(Encodable):
     cdef public object chare
     cdef readonly Collection collection
     cdef readonly uint64_t slot

@@ -6,6 +6,8 @@ from cpython.object cimport PyObject_GenericSetAttr
 
 from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
 from charmlike.runtime.chares.proxy cimport element_proxy
+from charmlike.runtime.codec.tags cimport NONE
+from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.sync.futures cimport ENDS_LOAN
 
@@ -35,7 +37,7 @@ cpdef Element element_of(object chare):
 
 @cython.final
 @cython.no_gc
-cdef class Element:
+cdef class Element(Encodable):
     cpdef int embody(self, object chare=None) except -1:
         """Adopt the user's object, or make one that is ready for its constructor."""
         cdef Collection collection = self.collection
@@ -54,8 +56,13 @@ cdef class Element:
         key = self.collection.index_of(self.slot) if self.collection.form == SPARSE else self.slot
         return (self.collection.id, key) if among_collections else key
 
+    # A chare that is sent or pickled is only a copy of the object.
+
+    cdef int encode(self, Writer writer) except -1:
+        return writer.write_tag(NONE)
+
     def __reduce__(self):
-        return type(None), ()  # a pickled chare is only a copy of the object
+        return type(None), ()
 
     def __repr__(self):
         return self.collection.name_of(self.slot)

@@ -1,11 +1,13 @@
 """NumPy arrays and scalars as bytes. NumPy is imported only once one is met, which keeps other jobs quick to start."""
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_INCREF
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memcpy, strcpy
+from libc.string cimport memcmp, memcpy, strcpy
 
 from charmlike.runtime.transport.base cimport reserve
 from charmlike.runtime.transport.heap cimport LINE, Block, Heap, contents, copy_bulk
@@ -33,7 +35,8 @@ cdef extern from "numpy/arrayobject.h":
         uint8_t version
         PyDataMemAllocator allocator
     enum:
-        NPY_MAXDIMS, NPY_CLONGDOUBLE, NPY_HALF, NPY_NTYPES_LEGACY, NPY_LIST_PICKLE, NPY_KEEPORDER
+        NPY_INT64, NPY_DOUBLE, NPY_CLONGDOUBLE, NPY_HALF, NPY_NTYPES_LEGACY
+        NPY_MAXDIMS, NPY_LIST_PICKLE, NPY_KEEPORDER
         NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_F_CONTIGUOUS, NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE
     PyTypeObject PyArray_Type
     PyTypeObject PyGenericArrType_Type
@@ -119,6 +122,46 @@ cdef bint is_numpy_scalar(object value) noexcept:
 
 cdef object copy_array(object array):
     return PyArray_NewCopy(<PyArrayObject*>array, NPY_KEEPORDER)
+
+
+cdef bint are_alike(object first, object second) noexcept:
+    """Whether both are plain arrays of one shape and the very same dtype."""
+    cdef PyArrayObject* one = <PyArrayObject*>first
+    cdef PyArrayObject* other = <PyArrayObject*>second
+    return (
+        loaded and Py_TYPE(first) == &PyArray_Type and Py_TYPE(second) == &PyArray_Type
+        and PyArray_DESCR(one) == PyArray_DESCR(other) and PyArray_NDIM(one) == PyArray_NDIM(other) > 0
+        and memcmp(PyArray_DIMS(one), PyArray_DIMS(other), PyArray_NDIM(one) * sizeof(npy_intp)) == 0
+    )
+
+
+cdef object small_numbers_as_array(object sequence):
+    """What `np.array` makes of a list or tuple of floats and 32-bit ints; None for anything else."""
+    cdef npy_intp at, count = PySequence_Fast_GET_SIZE(sequence)
+    cdef PyObject** items = PySequence_Fast_ITEMS(sequence)
+    cdef bint whole = count > 0
+    cdef int overflow
+    cdef long long number
+    for at in range(count):
+        if type(<object>items[at]) is float:
+            whole = False
+        elif type(<object>items[at]) is not int:
+            return None
+        else:
+            number = PyLong_AsLongLongAndOverflow(<object>items[at], &overflow)
+            if overflow or number != <int>number:
+                return None
+    if not loaded:
+        load()
+        return small_numbers_as_array(sequence)  # importing lets other threads change it
+    array = new_array(number_dtypes[NPY_INT64 if whole else NPY_DOUBLE], 1, &count, NULL, False)
+    cdef void* data = PyArray_DATA(<PyArrayObject*>array)
+    for at in range(count):
+        if whole:
+            (<long long*>data)[at] = <object>items[at]
+        else:
+            (<double*>data)[at] = <object>items[at]
+    return array
 
 
 cdef object new_array(PyArray_Descr* dtype, int ndim, npy_intp* shape, void* data, bint fortran):

@@ -13,8 +13,14 @@ from libc.string cimport memcmp
 
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport read_array, read_scalar
+from charmlike.runtime.codec.definitions cimport look_up
 
 from pickle import loads
+from sys import intern
+
+
+cdef extern from "Python.h":
+    object PyObject_GenericGetDict(object instance, void* context)
 
 cdef enum:
     NOT_SHARED = -1
@@ -132,6 +138,13 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
     """A container is remembered before it is filled, as it may hold itself."""
     if tag == tags.ARRAY:
         return remember(reader, number, read_array(reader, &reader.cursor, reader.may_keep))
+    if tag == tags.DEFINITION:
+        return remember(reader, number, look_up(read(reader)))
+    if tag == tags.INSTANCE:
+        return read_instance(reader, number)
+    if tag == tags.NAMED_TUPLE:
+        cls = read(reader)
+        return remember(reader, number, cls.__new__(cls, *read(reader)))
     cdef Py_ssize_t at, count = read_count(reader)
     if tag == tags.ASCII:
         return remember(reader, number, read_ascii(skip(reader, count), count))
@@ -163,6 +176,19 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
     else:
         raise SystemError(f"a message holds the unknown tag {tag}")
     return remember(reader, number, value)
+
+
+cdef object read_instance(Reader reader, Py_ssize_t number):
+    cls = read(reader)
+    instance = remember(reader, number, cls.__new__(cls))
+    cdef dict attributes = PyObject_GenericGetDict(instance, NULL)
+    reader.cursor += 1
+    for _ in range(read_count(reader)):
+        name = read(reader)
+        if type(name) is str:
+            name = intern(name)
+        attributes[name] = read(reader)
+    return instance
 
 
 cdef tuple read_tuple(Reader reader, Py_ssize_t count, Py_ssize_t number):

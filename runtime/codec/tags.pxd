@@ -19,6 +19,9 @@ cdef enum Tag:
     FROZENSET
     ARRAY
     NUMPY_SCALAR
+    DEFINITION  # a class or function, by name
+    INSTANCE
+    NAMED_TUPLE
     SHARED    # the next value may come again
     AGAIN     # a value that came before
     LOAN      # one of the message's loans

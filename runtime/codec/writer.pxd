@@ -16,6 +16,8 @@ cdef enum:
 cdef class Writer(Packet):
     cdef list loans
     cdef bint mutable  # whether two receivers need copies of their own
+    cdef bint has_records
+    cdef int needs_whole  # inside a key, set or named tuple, which can be built only from finished objects
     cdef PyObject* seen[FEW_SEEN]
     cdef size_t seen_count
     cdef IdTable seen_numbers
@@ -23,10 +25,12 @@ cdef class Writer(Packet):
     cdef object pickler
 
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1
-    cdef bint write_without_pickle(self, PyObject** values, Py_ssize_t count) except -1
     cdef int write_pickled(self, tuple values) except -1
     cdef int write(self, object value, int depth) except -1
     cdef int write_container(self, object value, int depth) except -1
+    cdef int write_definition(self, object definition) except -1
+    cdef int write_record(self, object value, int depth) except -1
+    cdef int may_be_unfinished(self) noexcept
     cdef int write_text(self, str text) except -1
     cdef int write_bytes(self, uint8_t tag, const char* data, size_t size) except -1
     cdef int repeats(self, object value) except -1

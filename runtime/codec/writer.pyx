@@ -1,7 +1,7 @@
 """Values to bytes.
 
-Exact built-in types, arrays and the runtime's own objects are written here. If anything else turns up, all the values
-go to pickle together, because objects can be shared between the two kinds.
+Exact built-in types, arrays, plain records and the runtime's own objects are written here. If anything else turns up,
+all the values go to pickle together, because objects can be shared between the two kinds.
 """
 
 cimport cython
@@ -17,9 +17,13 @@ from libc.stdint cimport int32_t, int64_t
 
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport OTHER, PLAIN_ARRAY, PLAIN_SCALAR, numpy_kind, write_array, write_scalar
+from charmlike.runtime.codec.definitions cimport ATTRIBUTES, OPAQUE, Shape, portable_name, shape_of
+
+from types import FunctionType
 
 
 cdef extern from "Python.h":
+    object PyObject_GenericGetDict(object instance, void* context)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
 
 cdef enum:
@@ -49,16 +53,9 @@ cdef class Writer(Packet):
         self.forget_seen()
 
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1:
-        cdef Py_ssize_t number
-        if not self.write_without_pickle(values, count):
-            self.write_pickled(tuple([<object>values[number] for number in range(count)]))
-        return 0
-
-    cdef bint write_without_pickle(self, PyObject** values, Py_ssize_t count) except -1:
-        """Write them all, or nothing."""
         cdef size_t written = self.cursor - self.start, blocks = self.block_count
         cdef Py_ssize_t number, loans = len(self.loans)
-        self.mutable = False
+        self.mutable = self.has_records = self.needs_whole = False
         if self.seen_count:  # an earlier write failed
             self.forget_seen()
         for number in range(count):
@@ -67,10 +64,11 @@ cdef class Writer(Packet):
                 self.cursor = self.start + written
                 self.drop_blocks(blocks)
                 del self.loans[loans:]
-                return False
+                self.write_pickled(tuple([<object>values[number] for number in range(count)]))
+                break
         if self.seen_count:
             self.forget_seen()
-        return True
+        return 0
 
     cdef int write_pickled(self, tuple values) except -1:
         if self.pickler is None:
@@ -79,9 +77,9 @@ cdef class Writer(Packet):
         cdef bytes data
         cdef list beside
         data, beside = self.pickler.pack(values)
+        self.needs_whole = 0
         self.write_bytes(tags.PICKLED, data, len(data))
         self.write_container(beside, 0)
-        self.forget_seen()
         return 0
 
     cdef int write(self, object value, int depth) except -1:
@@ -121,7 +119,7 @@ cdef class Writer(Packet):
             if depth == DEEPEST:
                 return NEEDS_PICKLE
             if (Py_REFCNT(value) > ONLY_OURS or not depth) and self.repeats(value):
-                return 0
+                return self.may_be_unfinished()
             return self.write_container(value, depth + 1)
         if kind is bytes:
             if len(<bytes>value) >= SHORT and self.repeats(value):
@@ -150,7 +148,40 @@ cdef class Writer(Packet):
             if self.repeats(value):
                 return 0
             return self.write_bytes(tags.BYTEARRAY, PyByteArray_AS_STRING(value), len(<bytearray>value))
-        return NEEDS_PICKLE
+        if kind is FunctionType or isinstance(value, type):
+            return self.write_definition(value)
+        return self.write_record(value, depth + 1) if depth < DEEPEST else NEEDS_PICKLE
+
+    cdef int write_definition(self, object definition) except -1:
+        self.mutable = True  # not so, but the receiver must be ready for reading it to fail
+        if self.repeats(definition):
+            return 0
+        cdef str name = portable_name(definition)
+        if name is None:
+            return NEEDS_PICKLE
+        self.write_tag(tags.DEFINITION)
+        return self.write_text(name)
+
+    cdef int write_record(self, object value, int depth) except -1:
+        cdef Shape shape = shape_of(type(value))
+        if shape == OPAQUE or shape == ATTRIBUTES and self.needs_whole:
+            return NEEDS_PICKLE
+        if (Py_REFCNT(value) > ONLY_OURS or depth == 1) and self.repeats(value):
+            return self.may_be_unfinished()
+        self.has_records = True
+        self.write_tag(tags.INSTANCE if shape == ATTRIBUTES else tags.NAMED_TUPLE)
+        if self.write_definition(type(value)):
+            return NEEDS_PICKLE
+        if shape == ATTRIBUTES:
+            return self.write_container(PyObject_GenericGetDict(value, NULL), depth)
+        self.needs_whole += 1
+        cdef int outcome = self.write_container(tuple.__getitem__(value, slice(None)), depth)
+        self.needs_whole -= 1
+        return outcome
+
+    cdef int may_be_unfinished(self) noexcept:
+        """Through a record, an object that came before can be one that the reader will still be building."""
+        return NEEDS_PICKLE if self.needs_whole and self.has_records else 0
 
     cdef int write_container(self, object value, int depth) except -1:
         # Copying a strided array lets other threads run, so each item is held, and the size checked, on the way.
@@ -164,7 +195,11 @@ cdef class Writer(Packet):
             self.write_count(tags.DICT, count)
             while count and PyDict_Next(value, &position, &key, &item):
                 held_key, held = <object>key, <object>item
-                if self.write(held_key, depth) or self.write(held, depth):
+                self.needs_whole += 1
+                if self.write(held_key, depth):
+                    return NEEDS_PICKLE
+                self.needs_whole -= 1
+                if self.write(held, depth):
                     return NEEDS_PICKLE
                 count -= 1
             return NEEDS_PICKLE if count else 0
@@ -176,12 +211,14 @@ cdef class Writer(Packet):
         self.mutable |= tag == tags.LIST or tag == tags.SET
         count = PySequence_Fast_GET_SIZE(value)
         self.write_count(tag, count)
+        self.needs_whole += tag >= tags.SET
         for number in range(count):
             if PySequence_Fast_GET_SIZE(value) != count:
                 return NEEDS_PICKLE
             held = <object>PySequence_Fast_GET_ITEM(value, number)
             if self.write(held, depth):
                 return NEEDS_PICKLE
+        self.needs_whole -= tag >= tags.SET
         return 0
 
     cdef int write_text(self, str text) except -1:

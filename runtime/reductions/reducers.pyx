@@ -4,7 +4,14 @@ cimport cython
 from libc.stdint cimport uint8_t
 
 from charmlike.runtime.codec cimport tags
-from charmlike.runtime.codec.arrays cimport PLAIN_ARRAY, copy_array, is_numpy_scalar, numpy_kind
+from charmlike.runtime.codec.arrays cimport (
+    PLAIN_ARRAY,
+    are_alike,
+    copy_array,
+    is_numpy_scalar,
+    numpy_kind,
+    small_numbers_as_array,
+)
 from charmlike.runtime.codec.reader cimport Decoder, Reader, read, read_count
 from charmlike.runtime.codec.writer cimport Writer
 
@@ -66,6 +73,10 @@ cdef class Combiner(Encodable):
     cdef object capture_numbers(self, object data, Codec codec):
         cdef bint logical = self.operation >= LOGICAL_AND
         cdef bint counts = self.operation <= PRODUCT  # True + True is 2, which NumPy's bools would lose
+        if (type(data) is list or type(data) is tuple) and self.operation != PRODUCT and not logical:
+            vector = small_numbers_as_array(data)
+            if vector is not None:
+                return vector
         if numpy_kind(data) == PLAIN_ARRAY:
             data = copy_array(data)
         elif is_numpy_scalar(data) and data.dtype.kind in "biufc":
@@ -97,7 +108,7 @@ cdef class Combiner(Encodable):
         if self.operation >= GATHER:
             (<list>total).extend(more)
             return total
-        if not (is_number(total) and is_number(more)) and (is_array(total) or is_array(more)):
+        if not (is_number(total) and is_number(more)) and (are_alike(total, more) or is_array(total) or is_array(more)):
             return self.combine_arrays(total, more)
         if self.operation == SUM:
             return total + more
@@ -112,6 +123,8 @@ cdef class Combiner(Encodable):
         return total or more if self.operation == LOGICAL_OR else total != more
 
     cdef object combine_arrays(self, object total, object more):
+        if self.function is not None and are_alike(total, more):
+            return self.function(total, more, out=total)
         self.check_shapes(total, more)
         numpy = modules["numpy"]
         if self.function is None:

@@ -42,6 +42,7 @@ cdef class Team:
     cdef readonly int parent
     cdef readonly list children
     cdef list left_at
+    cdef IdTable ranks  # by collection and slot
     cdef Py_ssize_t seats
     cdef Py_ssize_t present
     cdef uint64_t* counts

@@ -15,8 +15,6 @@ from charmlike.runtime.reductions.reducers cimport CUSTOM, NOP
 from charmlike.runtime.scheduler.message cimport FLAG_A, PARTIAL, header_of
 from charmlike.runtime.sync.futures cimport Future
 
-from bisect import bisect_left
-
 from charmlike.runtime.errors import CharmlikeError
 
 cdef enum:
@@ -78,13 +76,21 @@ cdef class Team:
 
     cpdef Py_ssize_t rank_of(self, uint64_t collection_id, uint64_t slot) except -2:
         """The number of a member's seat, or -1."""
-        cdef Py_ssize_t at, before = 0
-        for collection, slots in self.parts:
-            if collection.id == collection_id:
-                at = slot - slots.start if type(slots) is range and slots.step == 1 else bisect_left(slots, slot)
-                return before + at if 0 <= at < len(slots) and slots[at] == slot else -1
-            before += len(slots)
-        return -1
+        cdef Py_ssize_t rank = 0
+        cdef IdTable ranks
+        slots = self.parts[0][1]
+        if len(self.parts) == 1 and type(slots) is range and slots.step == 1:  # a block, which may be millions long
+            return slot - slots.start if self.parts[0][0].id == collection_id and slot in slots else -1
+        if self.ranks is None:
+            self.ranks = IdTable()
+            for collection, slots in self.parts:
+                ranks = self.ranks[collection.id] = IdTable()
+                for known in slots:
+                    ranks.put(known, rank)
+                    rank += 1
+        ranks = <IdTable>self.ranks.get(collection_id)
+        found = None if ranks is None else ranks.get(slot)
+        return -1 if found is None else found
 
     def contributions(self):
         """How often each seat's member has contributed, or None if it has been destroyed."""

@@ -22,6 +22,7 @@ cdef class Teams(Handler):
     cdef int contribute(
         self, Element element, object data, object reducer, object callback, object section, bint waits
     ) except -1
+    cdef object checked_section(self, Element element, object proxy)
     cdef int submit(
         self, Element element, object value, Combiner reducer, object callback, object section, bint waits
     ) except -1

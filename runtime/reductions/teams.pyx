@@ -42,13 +42,28 @@ cdef class Teams(Handler):
                 f"not {callback!r:.80}"
             )
         if section is not None:
-            section = checked_section(element, section)
+            section = self.checked_section(element, section)
         if combiner.pre is not None:
             data = combiner.pre(data, element.chare)
         value = combiner.capture(data, self.post.codec)
         if combiner.operation == GATHER:
             value = [(element.order_key(section is not None and len(section.collections) > 1), value[0])]
         return self.submit(element, value, combiner, callback, section, waits)
+
+    cdef object checked_section(self, Element element, object proxy):
+        """The section to reduce over, or None for the element's whole collection."""
+        cdef Team team
+        if type(proxy) is Proxy and (<Proxy>proxy).reach == PART:
+            section = (<Proxy>proxy).section
+            team = <Team>self.table.get(section.id)
+            if team is not None and team.rank_of(element.collection.id, element.slot) >= 0:
+                return section
+            if section.has(element.collection, element.slot):
+                return section
+        elif type(proxy) is Proxy and (<Proxy>proxy).reach == WHOLE:
+            if (<Proxy>proxy).collection.id == element.collection.id:
+                return None
+        raise CharmlikeError(f"{element} cannot reduce over {proxy!r}, as it is not a member")
 
     cdef int submit(
         self, Element element, object value, Combiner reducer, object callback, object section, bint waits
@@ -207,13 +222,3 @@ cdef bint is_destroyed(Collection collection, uint64_t slot) except -1:
     if collection.elements.get(slot) is not None or slot in collection.away or collection.awaits(slot):
         return False
     return collection.form != SPARSE or collection.sealed or collection.destroyed
-
-
-cdef object checked_section(Element element, object proxy):
-    """The section to reduce over, or None for the element's whole collection."""
-    if type(proxy) is Proxy:
-        if (<Proxy>proxy).reach == WHOLE and (<Proxy>proxy).collection.id == element.collection.id:
-            return None
-        if (<Proxy>proxy).reach == PART and (<Proxy>proxy).section.has(element.collection, element.slot):
-            return (<Proxy>proxy).section
-    raise CharmlikeError(f"{element} cannot reduce over {proxy!r}, as it is not a member")

@@ -37,6 +37,7 @@ cdef class Scheduler:
     cdef int nested
 
     cdef bint crowded
+    cdef int shared_turns  # waits for which to give way at once, as spinning would only keep the sender off this core
     cdef public double longest_spin
     cdef bint dozing
     cdef bint nudged

@@ -30,10 +30,12 @@ cdef extern from "Python.h":
 
 cdef enum:
     FEW_ARGUMENTS = 12
+    SHARED_TURNS = 16
 
 cdef double CHORE_PERIOD = 1e-3
 cdef double SPIN_WITH_GIL = 20e-6
 cdef double LONGEST_SPIN = 2e-3  # being woken takes tens of microseconds, which is little beside a longer wait
+cdef double SHORTEST_TURN = 2e-6, LONGEST_TURN = 200e-6
 cdef double LONGEST_SLEEP = 1
 
 
@@ -174,7 +176,9 @@ cdef class Scheduler:
         self.recorder.idle()
         cdef uint64_t began = self.recorder.now, now = began
         cdef uint64_t until = min(self.next_chores, began + <uint64_t>(SPIN_WITH_GIL * self.ticks_per_second))
-        if not self.crowded:
+        if self.shared_turns:
+            self.shared_turns -= 1
+        elif not self.crowded:
             while not transport.pending() and now < until:
                 relax()
                 now = ticks()
@@ -196,10 +200,15 @@ cdef class Scheduler:
         cdef Transport transport = self.transport
         cdef uint64_t now = ticks()
         self.dozing = True
+        cdef uint64_t before = now
         with nogil:
             while not transport.pending() and now < until:
+                before = now
                 sched_yield()
                 now = ticks()
+        # An answer that came while another process briefly had this core may well be that process's.
+        if transport.pending() and SHORTEST_TURN < (now - before) / self.ticks_per_second < LONGEST_TURN:
+            self.shared_turns = SHARED_TURNS
         if transport.pending() or now >= self.next_timer:
             return now
         self.mailbox.ledger.settle()

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import pickle
 import threading
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -21,6 +22,15 @@ from charmlike.runtime.transport.heap import Heap
 @dataclasses.dataclass
 class Box:
     inside: object
+
+
+class Pair(NamedTuple):
+    left: object
+    right: object
+
+
+class Node:
+    """Hashed by identity, so it can be in a set that it holds."""
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +99,8 @@ values = st.recursive(
         st.lists(inner, max_size=4).map(tuple),
         st.dictionaries(hashables, inner, max_size=3),
         inner.map(Box),
+        inner.map(lambda item: Pair(item, [item])),
+        inner.map(lambda item: [item, range(3)]),  # which sends it all through pickle
         inner.map(lambda item: [item, (item,), {"again": item}]),
     ),
     max_leaves=12,
@@ -108,6 +120,23 @@ def test_cycles_and_many_shared_objects_match_pickle(codec):
     rows = [[number] for number in range(100)]
     for value in (ring, [rows, rows[::-1]], [ring, Box(ring), rows[3], Box(rows)]):
         assert portrait(through(codec, value), {}) == portrait(pickle.loads(pickle.dumps(value)), {})
+
+
+def test_cycles_through_records_arrive_whole(codec):
+    node = Node()
+    node.peers = {node}
+    got = through(codec, node)
+    assert got.peers == {got}
+
+    key = (node := Node(),)
+    node.table = {key: 1}
+    got = through(codec, key)
+    assert got[0].table == {got: 1}
+
+    pair = Pair([], 2)
+    pair.left.append(pair)
+    got = through(codec, pair)
+    assert type(got) is Pair and got.left[0] is got
 
 
 def test_shared_immutables_are_not_multiplied(codec):

@@ -1,0 +1,6 @@
+from types import FunctionType
+
+script_names: dict[str, object]
+
+def is_everywhere(definition: type | FunctionType) -> bool: ...
+def note_script_names() -> None: ...
