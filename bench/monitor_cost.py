@@ -179,6 +179,7 @@ def watched() -> bool:
                 agent_cores.append(used[0])
                 viewer_cores.append(used[1])
     agent_share, viewer_share = 100 * statistics.median(agent_cores), 100 * statistics.median(viewer_cores)
+    print("slowdown in each round:", " ".join(f"{slowdown:.2%}" for slowdown in slowdowns))
     print(f"agent {agent_share:.2f}%, viewer {viewer_share:.2f}% of a core")
     return judge("agent plus viewer", agent_share + viewer_share, 3, "% of a core") & judge(
         "slowdown of 100 us methods, beyond the viewer's CPU", 100 * statistics.median(slowdowns), 1, "%"
