@@ -2,6 +2,8 @@
 
 import sys
 
+from charmlike.launch import copies
+
 USAGE = """\
 usage: charmlike COMMAND [ARGUMENTS]
 
@@ -24,6 +26,7 @@ def main() -> int:
         from charmlike.launch import launcher
 
         return launcher.main(arguments)
+    copies.stand_alone()
     if command in VIEWER_COMMANDS:
         from charmlike.viz.commands import main as viewer_main
 

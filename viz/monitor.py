@@ -163,6 +163,8 @@ class Monitor:
         match question:
             case {"want": "stack", "pe": int(pe)} if 0 <= pe < self._job.pes:
                 host = next(host for host, pes in enumerate(self._job.hosts) if pe in pes)
+                if self._tree is not None:  # a launcher with no PEs of its own comes before the hosts
+                    host += len(self._tree.addresses) - len(self._job.hosts)
                 if self._overlay is not None and host != self._host:
                     return await self._overlay.ask(host, question)
                 return (await self._stack_of(pe)).encode(errors="replace")

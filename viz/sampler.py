@@ -42,7 +42,7 @@ class Sampler:
         Counts that a page does not keep by time go into the `latest` frame of a reading.
         """
         readers = self._readers.values()
-        frame = Frame(self._names, min(reader.cursor for reader in readers), until)
+        frame = Frame(self._names, min((reader.cursor for reader in readers), default=self._end), until)
         slot, second = (until - 1) // TICK_MS, (until - 1) // WINDOW_MS
         ends_window = last or until % WINDOW_MS == 0
         for reader in readers:

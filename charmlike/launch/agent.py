@@ -1,152 +1,120 @@
 """A host's agent: it admits the PEs, decides the job's outcome, and sees every PE to its end."""
 
 import asyncio
-import errno
+import marshal
 import os
 import signal
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
-from charmlike.launch import linux, wire
+from charmlike.launch import linux, picture, wire
 from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome, describe_end, status_after
 from charmlike.launch.output import Output
-from charmlike.launch.picture import picture
+from charmlike.launch.overseer import Overseer
+from charmlike.launch.place import Place
 from charmlike.launch.plan import Plan
 from charmlike.launch.process import Process
 from charmlike.launch.streams import Streams
-from charmlike.launch.timing import MONITOR_DELAY, TIME_TO_FINALIZE, TIME_TO_RETURN, TIME_TO_UNWIND_AFTER_CRASH
+from charmlike.launch.timing import TIME_TO_FINALIZE, TIME_TO_RETURN, TIME_TO_UNWIND_AFTER_CRASH
 from charmlike.launch.watch import Watch
 
-_TIME_FOR_READER = 1.0  # to take the last output, once the user has asked for the job to end
+T = TypeVar("T")
 
 
-def supervise(
-    plan: Plan,
-    cores: int,
-    listener: socket.socket,
-    keeper: socket.socket,
-    streams: Streams,
-    caller: socket.socket | None,
-) -> Outcome:
-    async def serve() -> Outcome:
-        return await Agent(plan, cores, streams, prints_report=caller is None).run(listener, keeper, caller)
-
-    return uvloop.new_event_loop().run_until_complete(serve())
+def in_new_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Unlike `asyncio.run`, this spends no time on taking the loop apart."""
+    return uvloop.new_event_loop().run_until_complete(work)
 
 
-class Agent:
-    def __init__(self, plan: Plan, cores: int, streams: Streams, *, prints_report: bool) -> None:
-        self._plan = plan
-        self._prints_report = prints_report
-        self._loop = asyncio.get_running_loop()
-        self._output = Output(streams, self._on_output_error)
-        self._processes = [Process(pe) for pe in range(plan.pes)]
-        hosts = (tuple(range(plan.pes)),)
-        self._welcome = wire.encode("welcome", str(os.getpid()), hosts, cores, linux.usable_memory())
+class Agent(Overseer):
+    """As it stands, the agent of a job on one host. See also LinkedAgent."""
+
+    def __init__(self, plan: Plan, pes: Sequence[int], cores: int, streams: Streams, *, prints_report: bool) -> None:
+        super().__init__(plan, prints_report=prints_report)
+        self._cores = cores
+        self._where = ""
+        self._output = self._make_output(streams)
+        self._processes = {pe: Process(pe) for pe in pes}
         self._transport = linux.anonymous_file("transport")
+        self._windows = linux.anonymous_file("windows")
         self._stack = linux.anonymous_file("stack")
-        self._pages = {pe: linux.anonymous_file("profile") for pe in range(plan.pes)}
-        self._watch = Watch(plan.command, hosts, cores, self._pages, self._stack, self._scheduler_pid)
-        self._outcome: Outcome | None = None
-        self._monitor_timer: asyncio.TimerHandle | None = None
-        self._inspecting = False
-        self._stopping_all = False
+        self._pages = {pe: linux.anonymous_file("profile") for pe in pes}
+        self._call: list[int] = []  # the request and the reply of `charmlike.run`, where PEs cannot inherit them
+        self._offers: dict[int, bytes] = {}
+        self._parting: list[socket.socket] = []
         self._anyone_joined = False
         self._absentee: Process | None = None  # the first to end without having joined
-        self._all_gone = asyncio.Event()
-        self._told_to_end = asyncio.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._settle(Place(str(os.getpid()), (tuple(pes),), (socket.gethostname(),)), cores)
 
-    async def run(self, listener: socket.socket, keeper: socket.socket, caller: socket.socket | None) -> Outcome:
-        plan = self._plan
-        self._handle_signals()
+    def _make_output(self, streams: Streams) -> Output:
+        return Output(streams, self._on_output_error)
+
+    def _settle(self, place: Place, first_hosts_cores: int) -> None:
+        self._place = place
+        self._welcome = wire.encode("welcome", *place, self._cores, linux.usable_memory())
+        self._watch = Watch(
+            self._plan.command, place.hosts, first_hosts_cores, self._pages, self._stack, self._scheduler_pid
+        )
+        self._watch.job_id = place.job_id
+
+    def follow_keeper(self, keeper: socket.socket) -> None:
         self._listen(wire.Inbox(keeper), self._on_keeper, on_close=self._on_keeper_gone)
-        if caller:
-            self._listen(wire.Inbox(caller), self._on_caller, on_close=lambda: self._on_signal(signal.SIGHUP))
-        if plan.timelimit:
-            reason = f"the time limit of {plan.timelimit:g} s is up"
-            self._loop.call_later(plan.timelimit, self._interrupt, OUT_OF_TIME, reason)
-        if plan.timeout:
-            self._loop.call_later(plan.timeout, self._check_started)
-        if plan.view or plan.record or os.environ.get("CHARMLIKE_SINKS"):
-            await self._start_watching()
-        self._postpone_monitor()
+
+    def follow_guests(self, pids: dict[int, int], pidfds: dict[int, int]) -> None:
+        """For PEs that are not our descendants. One that ends in good order says so first."""
+
+        def on_exit(pe: int) -> None:
+            if pe in pidfds:
+                self._loop.remove_reader(pidfds[pe])
+            self._on_guest_ended(self._processes[pe], None)
+
+        for pe, pid in pids.items():
+            self._processes[pe].pid = pid
+            if pe in pidfds:
+                self._loop.add_reader(pidfds[pe], on_exit, pe)
+            else:
+                self._loop.call_soon(on_exit, pe)
+
+    def release_guests(self) -> bool:
+        """Let them exit, and return whether the job was cut short."""
+        for connection in self._parting:
+            connection.close()
+        return self._stopping_all or any(process.killed for process in self._processes.values())
+
+    async def run(self, listener: socket.socket) -> Outcome:
+        self._handle_signals()
+        self._limit_time()
+        if self._plan.timeout:
+            self._loop.call_later(self._plan.timeout, self._check_started)
+        await self._begin()
         listener.setblocking(False)
         self._loop.add_reader(listener, self._accept, listener)
-
         await self._all_gone.wait()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        try:
-            await self._watch.close()
-        except OSError as error:
-            self._decide(Outcome(FAILED, f"charmlike: cannot record to {plan.record}: {error.strerror}"))
-        if not (self._anyone_joined or self._outcome or self._scripts_status()):
-            self._output.say("charmlike: the program ended without calling charm.start, so each PE just ran it alone")
-        await self._finish_output()
+        await self._end()
         return self._outcome or Outcome(self._scripts_status())
 
+    async def _begin(self) -> None:
+        if self._watched_from_the_start:
+            await self._start_watching()
+        self._postpone_monitor()
+
+    async def _end(self) -> None:
+        await self._stop_watching()
+        self._remark_if_never_started(self._anyone_joined, self._scripts_status())
+        await self._finish_output()
+
     def _scripts_status(self) -> int:
-        return next((process.returncode for process in self._processes if process.returncode), 0)
-
-    async def _finish_output(self) -> None:
-        written = asyncio.create_task(self._output.finish())
-        await asyncio.wait([written, asyncio.create_task(self._told_to_end.wait())], return_when="FIRST_COMPLETED")
-        await asyncio.wait([written], timeout=_TIME_FOR_READER)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(asyncio.create_task(work))
-
-    def _note(self, text: str) -> None:
-        if self._plan.verbose:
-            self._output.say(f"charmlike: {text}")
-
-    # Monitoring
-
-    async def _start_watching(self) -> None:
-        """Before any PE is admitted, so that the URL comes first and even the shortest job is seen."""
-        try:
-            await self._watch.start(self._plan.record)
-        except OSError as error:
-            self._abort(Outcome(FAILED, f"charmlike: cannot start the monitor: {error}"))
-            return
-        if self._plan.view:
-            if url := await self._watch.start_viewer(self._plan.port):
-                self._output.show(url)
-            else:
-                self._abort(Outcome(FAILED, "charmlike: the viewer could not start"))
-
-    def _postpone_monitor(self) -> None:
-        """Its imports hold up this loop, so they wait for a lull in the PEs' arrivals."""
-        if self._monitor_timer:
-            self._monitor_timer.cancel()
-        self._monitor_timer = self._loop.call_later(MONITOR_DELAY, lambda: self._spawn(self._start_monitor()))
-
-    async def _start_monitor(self) -> None:
-        if self._outcome or self._all_gone.is_set():
-            return
-        try:
-            await self._watch.start()
-        except Exception as error:  # the job is worth more than its picture
-            self._output.say(f"charmlike: this job cannot be viewed, because its monitor failed: {error!r}")
+        return next((process.returncode for process in self._processes.values() if process.returncode), 0)
 
     def _scheduler_pid(self, pe: int) -> int | None:
         process = self._processes[pe]
         return process.member_pid if process.scheduling else None
 
     # Messages
-
-    def _listen(self, inbox: wire.Inbox, handle: Callable[..., None], on_close: Callable[[], None]) -> None:
-        def on_readable() -> None:
-            _deliver(inbox, handle)
-            if inbox.closed:
-                self._loop.remove_reader(inbox.connection.fileno())
-                on_close()
-
-        self._loop.add_reader(inbox.connection.fileno(), on_readable)
 
     def _accept(self, listener: socket.socket) -> None:
         with suppress(BlockingIOError, ConnectionError):
@@ -163,6 +131,13 @@ class Agent:
         if kind == "crash":
             self._abort(Outcome(FAILED, *details))
             self._on_member(process, "left")
+        elif kind == "call":
+            with suppress(ConnectionError):
+                socket.send_fds(inbox.connection, [b"."], self._call)
+        elif kind == "part":
+            self._parting.append(inbox.connection)
+            self._on_guest_ended(process, 0)
+            return
         elif not process.joined:
             self._admit(process, inbox, pid)
             return
@@ -170,36 +145,62 @@ class Agent:
 
     def _admit(self, process: Process, inbox: wire.Inbox, pid: int) -> None:
         process.member_pid, process.inbox = pid, inbox
-        self._anyone_joined = True
         self._postpone_monitor()
         self._listen(inbox, lambda *message: self._on_member(process, *message), on_close=lambda: None)
-        self._note(f"PE {process.pe} has started as process {pid}")
+        self._note(f"PE {process.pe} has started as process {pid}{self._where}")
+        files = [self._transport, self._pages[process.pe], self._stack, self._windows]
         with suppress(ConnectionError):  # the keeper will say why
-            socket.send_fds(inbox.connection, [self._welcome], [self._transport, self._pages[process.pe], self._stack])
+            socket.send_fds(inbox.connection, [self._welcome], files)
         if self._outcome:
             self._see_out(process)
-        self._check_absentee()
+        if not self._anyone_joined:
+            self._on_first_join()
 
     def _on_member(self, process: Process, kind: str, *details: Any) -> None:
         if kind == "outcome":
             self._decide(Outcome(*details))
-        elif kind == "snapshot":
+        elif kind == "offer":
+            self._offers[process.pe] = details[0]
+            if len(self._offers) == len(self._processes):
+                offers, self._offers = self._offers, {}
+                self._on_offers(offers)
+        elif kind == "checkpointed":
+            self._on_checkpoint(details[0])
+        elif kind == "snapshot" and not process.snapshot.done():
             process.snapshot.set_result(details[0])
         elif kind == "left":
             process.left = True
             process.then(TIME_TO_FINALIZE, lambda: self._give_up_on(process))
 
-    def _on_caller(self, kind: str, number: int, inspect: bool) -> None:
-        self._spawn(self._pass_signal_on(number, inspect))
+    def _on_first_join(self) -> None:
+        self._anyone_joined = True
+        self._check_absentee()
 
-    async def _pass_signal_on(self, number: int, inspect: bool) -> None:
-        if inspect and (lines := await picture(self._processes, self._watch)):
-            self._output.say("\n".join(lines))
-        while not all(process.joined for process in self._processes) and not self._all_gone.is_set():
+    def _on_offers(self, offers: dict[int, bytes]) -> None:
+        self._share([offers[pe] for pe in range(len(offers))])
+
+    def _share(self, offers: list[bytes]) -> None:
+        """Answer `Member.exchange`, in a file, so that no PE that is slow to read holds up the agent."""
+        with open(linux.anonymous_file("exchange"), "wb") as file:
+            marshal.dump(offers, file)
+            file.flush()
+            for process in self._processes.values():
+                if process.inbox:
+                    with suppress(OSError):
+                        socket.send_fds(process.inbox.connection, [wire.encode("exchanged")], [file.fileno()])
+
+    def _on_checkpoint(self, folder: str) -> None:
+        """A job that may be retried has a head."""
+
+    async def _look(self) -> list[picture.Part]:
+        return [await picture.take(list(self._processes.values()), self._watch)]
+
+    async def _signal_all(self, number: int) -> None:
+        while not all(process.joined for process in self._processes.values()) and not self._all_gone.is_set():
             if number == signal.SIGTERM:
-                return self._on_signal(signal.SIGTERM)
+                return self._abort(Outcome(status_after(number), "charmlike: ended by SIGTERM"))
             await asyncio.sleep(0.05)  # a PE takes requests once it has joined
-        for process in self._processes:
+        for process in self._processes.values():
             process.ask("signal", number)
 
     def _on_keeper(self, kind: str, pe: int, detail: Any) -> None:
@@ -209,66 +210,68 @@ class Agent:
             if self._outcome:
                 self._see_out(process)
         elif kind == "unborn":
-            self._abort(Outcome(FAILED, f"charmlike: cannot start PE {pe}: {detail}; see `ulimit -u` and free memory"))
+            news = f"cannot start PE {pe}{self._where}: {detail}; see `ulimit -u` and free memory"
+            self._abort(Outcome(FAILED, f"charmlike: {news}"))
         elif kind == "ended":
             self._on_ended(process, detail)
 
-    def _on_ended(self, process: Process, returncode: int) -> None:
+    def _on_guest_ended(self, process: Process, returncode: int | None) -> None:
+        if process.returncode is None:
+            self._on_ended(process, returncode)
+        if all(each.returncode is not None for each in self._processes.values()):
+            self._all_gone.set()
+
+    def _on_ended(self, process: Process, returncode: int | None) -> None:
+        """Only a process's parent learns its status."""
         if process.inbox:  # its last words may still be in the socket
-            _deliver(process.inbox, lambda *message: self._on_member(process, *message))
-        process.returncode = returncode
-        news = f"PE {process.pe} (process {process.member_pid or process.pid}) {describe_end(returncode)}"
+            process.inbox.deliver(lambda *message: self._on_member(process, *message))
+        process.returncode = returncode or 0
+        how = "died" if returncode is None else describe_end(returncode)
+        news = f"PE {process.pe} (process {process.member_pid or process.pid}{self._where}) {how}"
         self._note(news)
+        died = not (process.left or process.stopped or self._cut_short)
         if process.killed:
             return
-        if returncode < 0:
+        if returncode is not None and returncode < 0:
             hint = "; if nobody did that, the system ran out of memory" if returncode == -signal.SIGKILL else ""
-            self._abort(Outcome(status_after(-returncode), f"charmlike: {news}{hint}"))
+            self._abort(Outcome(status_after(-returncode), f"charmlike: {news}{hint}", died=died))
         elif process.left or process.stopped:
             return
-        elif not process.joined:
+        elif not process.joined and returncode is not None:
             self._absentee = self._absentee or process
             self._check_absentee()
         else:
-            self._abort(Outcome(returncode or FAILED, f"charmlike: {news} in the middle of the job"))
+            self._abort(Outcome(returncode or FAILED, f"charmlike: {news} in the middle of the job", died=died))
 
     def _on_keeper_gone(self) -> None:
-        if any(process.pid and process.returncode is None for process in self._processes):
-            self._decide(Outcome(FAILED, "charmlike: the parent process of the PEs was killed"))
+        if any(process.pid and process.returncode is None for process in self._processes.values()):
+            news = f"charmlike: the parent process of the PEs{self._where} was killed"
+            self._abort(Outcome(FAILED, news, died=not self._cut_short))
         self._all_gone.set()
 
     def _check_absentee(self) -> None:
         if self._absentee and self._anyone_joined:
             status = self._absentee.returncode
-            news = f"PE {self._absentee.pe} ended with status {status} without calling charm.start"
-            self._abort(Outcome(status or FAILED, f"charmlike: {news}, which every PE must call"))
+            news = f"PE {self._absentee.pe}{self._where} ended with status {status}"
+            self._abort(
+                Outcome(status or FAILED, f"charmlike: {news} without calling charm.start, which every PE must call")
+            )
 
     def _check_started(self) -> None:
-        late = [str(process.pe) for process in self._processes if not process.joined]
+        late = [str(process.pe) for process in self._processes.values() if not process.joined]
         if late and not self._outcome:
-            news = f"PE {', '.join(late)} did not call charm.start within {self._plan.timeout:g} s (++timeout)"
-            self._abort(Outcome(OUT_OF_TIME, f"charmlike: {news}"))
+            news = f"PE {', '.join(late)}{self._where} did not call charm.start"
+            self._abort(Outcome(OUT_OF_TIME, f"charmlike: {news} within {self._plan.timeout:g} s (++timeout)"))
 
     # Ending
 
-    def _decide(self, outcome: Outcome) -> None:
-        """Adopt an outcome. The PEs tell each other to stop, and get time to do so."""
-        if self._inspecting or not outcome.outranks(self._outcome):
-            return
-        first, self._outcome = self._outcome is None, outcome
-        if outcome.report and self._prints_report:
-            self._output.say(outcome.report)
-        if first:
-            for process in self._processes:
-                self._see_out(process)
+    def _see_all_out(self) -> None:
+        for process in self._processes.values():
+            self._see_out(process)
 
-    def _abort(self, outcome: Outcome) -> None:
-        """Adopt an outcome that the PEs know nothing of, and stop them now."""
-        self._decide(outcome)
-        if not self._stopping_all and not self._inspecting:
-            self._stopping_all = True
-            for process in self._processes:
-                self._see_out(process)
+    def _kill_all(self) -> None:
+        for process in self._processes.values():
+            process.kill()
 
     def _see_out(self, process: Process) -> None:
         assert self._outcome
@@ -289,49 +292,3 @@ class Agent:
         news = f"PE {process.pe} was killed, as it had not exited {TIME_TO_FINALIZE:g} s after the end of the job"
         self._decide(Outcome(FAILED, f"charmlike: {news}"))
         process.kill()
-
-    def _on_output_error(self, error: OSError) -> None:
-        if error.errno == errno.EPIPE:  # as in `| head`: end in silence, like any other command
-            self._abort(Outcome(status_after(signal.SIGPIPE), ""))
-        else:
-            self._abort(Outcome(FAILED, f"charmlike: cannot write the job's output: {error.strerror}"))
-
-    def _handle_signals(self) -> None:
-        numbers = {signal.SIGINT, signal.SIGTERM}
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-            numbers.add(signal.SIGHUP)
-        for number in numbers:
-            self._loop.add_signal_handler(number, self._on_signal, number)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-
-    def _on_signal(self, number: signal.Signals) -> None:
-        if self._inspecting and number == signal.SIGINT:  # one Ctrl-C can come both directly and through a caller
-            return
-        if self._told_to_end.is_set() or (self._outcome and number == signal.SIGINT):
-            self._decide(Outcome(status_after(number), "charmlike: interrupted"))
-            for process in self._processes:
-                process.kill()
-        elif number == signal.SIGINT:
-            self._interrupt(status_after(number), "interrupted")
-        else:
-            self._abort(Outcome(status_after(number), f"charmlike: ended by {number.name}"))
-        self._told_to_end.set()
-
-    def _interrupt(self, status: int, reason: str) -> None:
-        if not self._outcome and not self._inspecting and not self._all_gone.is_set():
-            self._inspecting = True  # whatever else happens from now on is a consequence
-            self._spawn(self._inspect(status, reason))
-
-    async def _inspect(self, status: int, reason: str) -> None:
-        report = f"charmlike: {reason}"
-        try:
-            report = "\n".join([report, *await picture(self._processes, self._watch)])
-        finally:
-            self._inspecting = False
-            self._abort(Outcome(status, report))
-
-
-def _deliver(inbox: wire.Inbox, handle: Callable[..., None]) -> None:
-    inbox.read()
-    while message := inbox.pop():
-        handle(*message)

@@ -3,12 +3,13 @@
 import io
 import os
 import pickle
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable
 from typing import IO, Any, TypeVar, cast
 
-from charmlike.launch import linux, plan, shipping
+from charmlike.launch import copies, linux, plan, shipping
 from charmlike.launch.caller import run_launcher
-from charmlike.launch.options import RUNTIME_OPTIONS, nearest
+from charmlike.launch.options import RUNTIME_OPTIONS, UsageError, nearest
 from charmlike.launch.outcome import Outcome
 from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.reductions.reducers import custom_reducers
@@ -20,22 +21,30 @@ _FLAGS = {
     for flag in (*plan.VALUED, *plan.SWITCHES, *plan.REFUSED, *RUNTIME_OPTIONS)
     if flag not in ("+p", "++p", "++help", "++interactive")
 }
+_LISTS = ("++hosts", "++bind", "++remote-shell")
 
 
-def run(main: Callable[..., T], /, *args: Any, pes: int = 1, **options: Any) -> T:
+def run(main: Callable[..., T], /, *args: Any, pes: int | None = None, **options: Any) -> T:
     """Start a fresh job of `pes` PEs with `main(*args)` as its entry, and return that call's value.
+
+    By default there is one PE, or in a Slurm allocation one for each task.
 
     An exception anywhere in the job is raised here, with the remote traceback as a note. `options` are the launcher's
     and the runtime's without their plus signs, such as `view=True`, `record="run.profile"` or `timelimit=60`.
     """
     if not callable(main):
         raise TypeError(f"charmlike.run needs a function to call, not {type(main).__name__}")
-    flags = ["+p", str(pes), *_as_flags(options)]
+    flags = [*([] if pes is None else ["+p", str(pes)]), *_as_flags(options)]
     with _scratch("call") as request, _scratch("result") as reply:
         descriptors = (request.fileno(), reply.fileno())
         name = getattr(main, "__qualname__", type(main).__name__)
-        arguments = ["-m", "charmlike.launch.callee", name, *map(str, descriptors), *flags]
-        plan.parse(arguments)
+        arguments = ["-m", "charmlike.launch.callee", name, *flags]
+        wanted = plan.parse(arguments)
+        if wanted.help:
+            raise UsageError(f"choose one of these balancers:\n{wanted.help}")
+        if not wanted.local and copies.this():
+            raise UsageError(copies.refusal("a program that calls charmlike.run", "local=True"))
+        copies.stand_alone()
         try:
             definitions = shipping.send(request, (main, args, custom_reducers()))
         except (pickle.PicklingError, TypeError) as error:
@@ -67,6 +76,9 @@ def _as_flags(options: dict[str, Any]) -> list[str]:
             flags += [flag] if value else []
         elif value is True:
             raise TypeError(f"{name} needs a value, not True")
+        elif flag in _LISTS and not isinstance(value, str) and isinstance(value, Iterable):
+            words = [str(each) for each in value]
+            flags += [flag, shlex.join(words) if flag == "++remote-shell" else ",".join(words)]
         else:
             for each in value if isinstance(value, list | tuple) else [value]:
                 flags += [flag, str(each)]

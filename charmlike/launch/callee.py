@@ -1,10 +1,12 @@
 """The program that every PE runs for `charmlike.run`."""
 
+import os
+import socket
 import sys
 from types import ModuleType
 
 from charmlike import charm
-from charmlike.launch import shipping
+from charmlike.launch import shipping, ticket, wire
 from charmlike.runtime.reductions.reducers import install_reducers
 
 
@@ -27,9 +29,21 @@ def serve(request: int, reply: int) -> None:
     charm.start(entry)
 
 
+def _files() -> list[int]:
+    if inherited := os.environ.pop(ticket.CALL, None):
+        return [int(word) for word in inherited.split()]
+    held = ticket.obtain()
+    assert held
+    with held.connect() as connection:
+        wire.send(connection, "call", held.pe)
+        files = socket.recv_fds(connection, 1, 2)[1]
+    if not files:  # the job has ended already
+        raise SystemExit(1)
+    return files
+
+
 if __name__ == "__main__":
     # The caller's names go into __main__, where they must not meet ours.
     _ours, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    _name, _request, _reply, *_options = sys.argv[1:]
-    sys.argv[:] = [_name, *_options]
-    serve(int(_request), int(_reply))
+    del sys.argv[0]
+    serve(*_files())

@@ -13,6 +13,7 @@ from typing import TextIO
 from charmlike.launch import wire
 from charmlike.launch.launcher import CALLER
 from charmlike.launch.outcome import FAILED, Outcome, describe_end
+from charmlike.launch.ticket import CALL
 
 
 def run_launcher(arguments: Sequence[str], descriptors: Sequence[int] = ()) -> Outcome:
@@ -21,10 +22,11 @@ def run_launcher(arguments: Sequence[str], descriptors: Sequence[int] = ()) -> O
     An interrupt ends the job, and is raised again once the job has gone.
     """
     ours, theirs = socket.socketpair()
+    variables = {CALLER: str(theirs.fileno()), CALL: " ".join(map(str, descriptors))}
     with ours, theirs, selectors.DefaultSelector() as selector:
         launcher = subprocess.Popen(
             [sys.executable, "-P", "-m", "charmlike", "run", *arguments],
-            env={**os.environ, CALLER: str(theirs.fileno()), "PYTHONIOENCODING": "utf-8:surrogateescape"},
+            env={**os.environ, **variables, "PYTHONIOENCODING": "utf-8:surrogateescape"},
             pass_fds=(theirs.fileno(), *descriptors),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

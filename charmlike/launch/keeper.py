@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -19,7 +19,7 @@ ABANDON = signal.SIGTERM
 _TIME_TO_TERMINATE = 0.3
 
 
-def fork_pes(pes: range, launcher: int, agent: socket.socket, once_forked: Callable[[], None]) -> int:
+def fork_pes(pes: Sequence[int], launcher: int, agent: socket.socket, once_forked: Callable[[], None]) -> int:
     """Become the keeper. This returns only in the PEs, with the number of each."""
     keeper = os.getpid()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -1,9 +1,9 @@
 """The PE's side of the bootstrap: joining a job, reporting to its agent, and leaving."""
 
 import faulthandler
+import marshal
 import os
 import signal
-import socket
 import sys
 from _thread import allocate_lock
 from collections.abc import Callable
@@ -11,24 +11,33 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from charmlike.launch import ticket, wire
+from charmlike.launch import copies, ticket, wire
 from charmlike.launch.outcome import FAILED, Outcome, exit_status, status_after
+from charmlike.launch.place import Place
 from charmlike.launch.timing import TIME_TO_RETURN
 from charmlike.runtime.job import Layout
 
 Snapshot = Callable[[FrameType | None], Any]
 
 ticket.claim_exported()
+copies.claim()
 
 
 class Member:
     """A PE's place in its job. It is the runtime's `Supervisor`."""
 
-    def __init__(self, job_id: str, layout: Layout, transport_fd: int, profile_fd: int, stack_fd: int) -> None:
-        self.job_id = job_id
+    def __init__(
+        self, place: Place, layout: Layout, transport_fd: int, profile_fd: int, stack_fd: int, windows_fd: int
+    ) -> None:
+        self.job_id = place.job_id
+        self.host_names = place.host_names
+        self.transport = place.transport
+        self.address = place.address
+        self.keys = place.keys
         self.layout = layout
         self.transport_fd = transport_fd
         self.profile_fd = profile_fd
+        self.windows_fd = windows_fd
         self._pid = os.getpid()
         self._outcome: Outcome | None = None
         self._snapshot: Snapshot | None = None
@@ -42,6 +51,10 @@ class Member:
 
     def fail(self, report: str, error: bytes | None) -> None:
         self._decide(Outcome(FAILED, report, error))
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Every PE's value, in order, once all have called this. It is for start-up, and data that `marshal` takes."""
+        return [value]
 
     def checkpointed(self, folder: str) -> None:
         """Only a launcher can start the job again."""
@@ -94,15 +107,31 @@ def _raise_unremarked() -> None:
 
 
 class _LaunchedMember(Member):
-    def __init__(self, inbox: wire.Inbox, job_id: str, layout: Layout, descriptors: list[int]) -> None:
+    def __init__(self, inbox: wire.Inbox, place: Place, layout: Layout, descriptors: list[int]) -> None:
         self._inbox = inbox
         self._sending = allocate_lock()
         self._attention_deferred = False
-        super().__init__(job_id, layout, *descriptors)
+        super().__init__(place, layout, *descriptors)
         os.register_at_fork(after_in_child=inbox.connection.close)
 
     def _announce(self, outcome: Outcome) -> None:
         self._send("outcome", *outcome)
+
+    def exchange(self, value: Any) -> list[Any]:
+        answer: list[int] = []
+        requests = []
+        with self._sending:  # so that the signal handler leaves the socket alone
+            wire.send(self._inbox.connection, "offer", marshal.dumps(value))
+            while (message := self._inbox.wait(answer))[0] != "exchanged":
+                if message[0] == "stop":
+                    raise SystemExit(message[1])
+                requests.append(message)
+        with open(answer[0], "rb", buffering=0) as file:  # all the PEs share its position
+            offers = marshal.loads(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0))
+        for request in requests:
+            self._obey(request, None)
+        self._attend_if_deferred()
+        return [marshal.loads(offer) for offer in offers]
 
     def checkpointed(self, folder: str) -> None:
         self._send("checkpointed", folder)
@@ -113,6 +142,9 @@ class _LaunchedMember(Member):
     def _send(self, *message: object) -> None:
         with self._sending, suppress(ConnectionError):  # without an agent, the keeper is about to end this process
             wire.send(self._inbox.connection, *message)
+        self._attend_if_deferred()
+
+    def _attend_if_deferred(self) -> None:
         if self._attention_deferred:
             self._attention_deferred = False
             os.kill(self._pid, wire.ATTENTION)
@@ -125,13 +157,16 @@ class _LaunchedMember(Member):
             return
         self._inbox.read()
         while request := self._inbox.pop():
-            if request[0] == "stop":
-                raise SystemExit(request[1])
-            if request[0] == "signal":
-                _take_signal(request[1])
-            elif self._snapshot:
-                ticket.flush_output()
-                self._send("snapshot", self._snapshot(frame))
+            self._obey(request, frame)
+
+    def _obey(self, request: wire.Message, frame: FrameType | None) -> None:
+        if request[0] == "stop":
+            raise SystemExit(request[1])
+        if request[0] == "signal":
+            _take_signal(request[1])
+        elif self._snapshot:
+            ticket.flush_output()
+            self._send("snapshot", self._snapshot(frame))
 
 
 def _take_signal(number: int) -> None:
@@ -143,7 +178,7 @@ def _take_signal(number: int) -> None:
 
 def join() -> Member:
     """Join the job that this process was started for, or else make it a job of one PE."""
-    held = ticket.held()
+    held = ticket.obtain()
     if held is None:
         from charmlike.launch.solo import SoloMember
 
@@ -159,15 +194,11 @@ def join() -> Member:
 def _join(held: ticket.Ticket) -> Member:
     inbox = wire.Inbox(held.connect())
     wire.send(inbox.connection, "join", held.pe)
-    data, descriptors, _, _ = socket.recv_fds(inbox.connection, 1 << 16, 3)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    inbox.feed(data)
-    while (welcome := inbox.pop()) is None:
-        if inbox.closed:
-            raise ConnectionError(f"the job has ended, or another process is already its PE {held.pe}")
-        inbox.feed(inbox.connection.recv(1 << 16))
-    if len(descriptors) < 3:
+    descriptors: list[int] = []
+    try:
+        _, *place, cores, memory = inbox.wait(descriptors)
+    except ConnectionError:
+        raise ConnectionError(f"the job has ended, or another process is already its PE {held.pe}") from None
+    if len(descriptors) < 4:
         raise OSError("too many files are open for this PE to join its job; raise the limit with `ulimit -n`")
-    _, job_id, *host = welcome
-    return _LaunchedMember(inbox, job_id, Layout(held.pe, *host), descriptors)
+    return _LaunchedMember(inbox, Place(*place), Layout(held.pe, Place(*place).hosts, cores, memory), descriptors)

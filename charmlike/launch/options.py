@@ -38,6 +38,12 @@ def split_runtime_options(argv: Sequence[str]) -> tuple[list[str], dict[str, lis
     return arguments, options
 
 
+def with_restart(command: list[str], folder: str) -> list[str]:
+    """The command with this checkpoint in place of any other."""
+    given = {i for i, word in enumerate(command) if word == "+restart"}
+    return [*(word for i, word in enumerate(command) if not {i, i - 1} & given), "+restart", folder]
+
+
 def nearest(word: str, names: Iterable[str], likeness: float = 0.6) -> str | None:
     """The name that `word` is most likely a misspelling of, whatever its case and leading signs."""
     from difflib import get_close_matches

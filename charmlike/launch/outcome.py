@@ -12,9 +12,11 @@ class Outcome(NamedTuple):
     status: int
     report: str | None = None  # None for an exit that the program chose
     error: bytes | None = None  # the pickled exception
+    died: bool = False  # whether a PE or a host was lost, so that another try might succeed
 
     def outranks(self, earlier: "Outcome | None") -> bool:
-        return earlier is None or (self.report is not None and earlier.report is None)
+        """A failure outranks an exit, and a death the failures that it may have caused."""
+        return earlier is None or (self.died, self.report is not None) > (earlier.died, earlier.report is not None)
 
 
 def exit_status(code: int) -> int:

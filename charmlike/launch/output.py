@@ -110,10 +110,49 @@ class Sink:
                 self._loop.call_soon_threadsafe(self._hand_over)
 
 
+class RelayedSink:
+    """Stands for one of the head's streams on another host. The head acknowledges what it has had room for."""
+
+    def __init__(self, send: Callable[[bytes], None], on_room: Callable[[], None]) -> None:
+        self._send = send
+        self._on_room = on_room
+        self._next = bytearray()
+        self._unacknowledged = 0
+        self._abandoned = False
+        self.idle = asyncio.Event()
+        self.idle.set()
+
+    @property
+    def full(self) -> bool:
+        return self._unacknowledged > _MOST_WAITING and not self._abandoned
+
+    def write(self, data: bytes) -> None:
+        if not self._next:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._next += data
+        self._unacknowledged += len(data)
+
+    def flush(self) -> None:
+        if self._next:
+            self._send(bytes(self._next))
+            self._next.clear()
+
+    def acknowledge(self, size: int) -> None:
+        self._unacknowledged -= size
+        self._on_room()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._on_room()
+
+
+MakeSink = Callable[[int, Callable[[], None], Callable[[OSError], None]], Sink | RelayedSink]
+
+
 class _Destination:
     """A sink, and the rule for how long an unfinished line may keep it."""
 
-    def __init__(self, sink: Sink, on_room: Callable[[], None]) -> None:
+    def __init__(self, sink: Sink | RelayedSink, on_room: Callable[[], None]) -> None:
         self.sink = sink
         self.lines = Lines(sink.write)
         self._on_room = on_room
@@ -146,10 +185,17 @@ class _Destination:
 class Output:
     """Reads every PE's pipes, in the order in which their writes were announced."""
 
-    def __init__(self, streams: Streams, on_error: Callable[[OSError], None]) -> None:
+    def __init__(
+        self,
+        streams: Streams,
+        on_error: Callable[[OSError], None],
+        make_sink: MakeSink = Sink,
+        on_room: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_room = on_room
         self._announcements = streams.announcements
         self._destinations = [
-            _Destination(Sink(targets[0], self._resume, on_error), self._resume) for targets in streams.targets
+            _Destination(make_sink(targets[0], self._resume, on_error), self._resume) for targets in streams.targets
         ]
         self._pipes = [pipe.reader for pipe in streams.pipes]
         self._routes = [self._destinations[streams.targets.index(pipe.targets)] for pipe in streams.pipes]
@@ -169,7 +215,7 @@ class Output:
 
     def say(self, text: str) -> None:
         """Write to standard error, on a line of its own and after all that the PEs have written so far."""
-        self._catch_up()
+        self.catch_up()
         errors = self._destinations[-1]
         errors.lines.break_line()
         errors.sink.write(text.rstrip("\n").encode(errors="backslashreplace") + b"\n")
@@ -178,12 +224,19 @@ class Output:
         """Write a line of the launcher's own to standard output."""
         self._destinations[0].add(len(self._pipes), line)
 
+    def relay(self, host: int, destination: int, data: bytes) -> None:
+        """Take in another host's output."""
+        self._destinations[destination].add(-1 - host, data)
+
+    def accepts(self, host: int, destination: int) -> bool:
+        return self._destinations[destination].accepts(-1 - host)
+
     async def finish(self) -> None:
-        self._catch_up()
+        self.catch_up()
         for destination in self._destinations:
             await destination.sink.idle.wait()
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         self._resume(everything=True)
         self._forward(_MOST_WAITING)
         for destination in self._destinations:
@@ -229,6 +282,7 @@ class Output:
         for source in [source for source in self._paused if everything or self._routes[source].accepts(source)]:
             self._paused.remove(source)
             self._ready.register(self._pipes[source], select.EPOLLIN)
+        self._on_room()
 
 
 def _read(descriptor: int, most: int) -> bytes | None:

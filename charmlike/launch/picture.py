@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from typing import Any, NamedTuple
 
 from charmlike.launch.process import Process
 from charmlike.launch.watch import Watch
@@ -11,18 +12,24 @@ _MOST_STACKS = 3
 _INNERMOST_FRAME = re.compile(r'^Current thread .*\n +(File ".*", line \d+) (in .*)', re.MULTILINE)
 
 
-async def picture(processes: list[Process], watch: Watch) -> list[str]:
+class Part(NamedTuple):
+    """One host's."""
+
+    snapshots: list[Any]
+    lines: list[str]  # on the PEs that gave none
+    late: list[int]  # the PEs that have not joined
+
+
+async def take(processes: list[Process], watch: Watch) -> Part:
     asked = [process for process in processes if process.scheduling]
     for process in asked:
+        process.snapshot = asyncio.get_running_loop().create_future()
         process.ask("inspect")
     if asked:
         await asyncio.wait([process.snapshot for process in asked], timeout=_TIME_TO_ANSWER)
     snapshots = [process.snapshot.result() for process in asked if process.snapshot.done()]
     silent = [process.pe for process in asked if not process.snapshot.done()]
-
-    from charmlike.runtime.stuck import describe
-
-    lines = describe(snapshots).splitlines()
+    lines = []
     if silent:  # they are in C code, which runs no Python signal handler
         await watch.start()
     for position, pe in enumerate(silent):
@@ -32,6 +39,14 @@ async def picture(processes: list[Process], watch: Watch) -> list[str]:
         )
         if position < _MOST_STACKS and (frame := _INNERMOST_FRAME.search(await watch.stack_of(pe))):
             lines.append(f"    {frame[1]}, {frame[2]}")
-    if late := [str(process.pe) for process in processes if not process.joined]:
+    return Part(snapshots, lines, [process.pe for process in processes if not process.joined])
+
+
+def draw(parts: list[Part]) -> list[str]:
+    from charmlike.runtime.stuck import describe
+
+    lines = describe([snapshot for part in parts for snapshot in part.snapshots]).splitlines()
+    lines += [line for part in parts for line in part.lines]
+    if late := [str(pe) for part in parts for pe in part.late]:
         lines.append(f"  PE {', '.join(late)} had not reached charm.start")
     return lines

@@ -15,10 +15,16 @@ usage: charmlike run [OPTIONS] (SCRIPT | -m MODULE | EXECUTABLE) [ARGUMENTS]
   ++record FILE      save the job's profile, for `charmlike view FILE` and `charmlike report FILE`
   ++timelimit S      end the job after S seconds, and say what it was doing
   ++timeout S        end the job unless every PE has called charm.start within S seconds
+  ++retries N        if a PE dies, start again from the last checkpoint, up to N times
+  ++hosts a,b[1-4]   run on these hosts; a:4 gives a four PEs at a time
+  ++nodelist FILE    run on the hosts in FILE; ++nodegroup NAME chooses a group
+  ++remote-shell CMD start each host with `CMD HOST COMMAND` in place of ssh
+  ++transport NAME   between hosts: zmq, mpi, or auto (the default, which is zmq)
+  ++bind 0-3,8       keep the job to these cores on each host
   ++interactive      a Python prompt on PE 0
   ++verbose          tell when each PE starts and ends
   ++quiet            undo ++verbose
-  ++local            run on this machine
+  ++local            run on this machine, whatever node list or Slurm allocation there is
   ++help             show this
   ++                 pass all that follows to the program as it is
 
@@ -30,6 +36,16 @@ class Plan:
     """What to run, and how."""
 
     pes = 1
+    pes_given = False
+    retries = 0
+    hosts: str | None = None
+    nodelist: str | None = None
+    nodegroup: str | None = None
+    remote_shell: tuple[str, ...] = ()
+    transport = "auto"
+    bind: tuple[int, ...] = ()
+    local = False
+    slurm = False  # whether the job may use the Slurm allocation that it is in
     view = False
     port: int | None = None
     record: str | None = None
@@ -37,7 +53,7 @@ class Plan:
     timeout: float | None = None
     interactive = False
     verbose = False
-    help = False
+    help = ""  # what to print in place of running
 
     def __init__(self) -> None:
         self.command: list[str] = []  # a script, an executable or "-m" and a module; then the arguments
@@ -58,6 +74,45 @@ def _number(kind: type[int] | type[float], wanted: str, most: float = 1e9) -> Ca
 MOST_PES = 4096
 _PES = _number(int, f"a number of PEs from 1 to {MOST_PES}", MOST_PES)
 _SECONDS = _number(float, "a positive number of seconds")
+_MOST_CORES = 1 << 13
+
+
+def _retries(text: str) -> int:
+    if not text.isdecimal():
+        raise UsageError(f"needs a number of retries, not {text!r}")
+    return int(text)
+
+
+def _transport(text: str) -> str:
+    if text.lower() not in ("auto", "zmq", "mpi"):
+        raise UsageError(f"needs auto, zmq or mpi, not {text!r}")
+    return text.lower()
+
+
+def _named(text: str) -> str:
+    if not text.strip():
+        raise UsageError("needs a value")
+    return text
+
+
+def _words(text: str) -> tuple[str, ...]:
+    import shlex
+
+    try:
+        return tuple(shlex.split(_named(text)))
+    except ValueError:
+        raise UsageError(f"needs a command, not {text!r}") from None
+
+
+def core_list(text: str) -> tuple[int, ...]:
+    cores: set[int] = set()
+    for item in text.split(","):
+        ends = re.fullmatch(r"(\d+)(?:-(\d+))?", item)
+        if not ends or not int(ends[1]) <= int(ends[2] or ends[1]) < _MOST_CORES:
+            raise UsageError(f"needs a list of cores such as 0-3,8, not {text!r}")
+        cores.update(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return tuple(sorted(cores))
+
 
 VALUED: dict[str, tuple[str, Callable[[str], Any]]] = {
     "+p": ("pes", _PES),
@@ -66,20 +121,26 @@ VALUED: dict[str, tuple[str, Callable[[str], Any]]] = {
     "++record": ("record", str),
     "++timelimit": ("timelimit", _SECONDS),
     "++timeout": ("timeout", _SECONDS),
+    "++retries": ("retries", _retries),
+    "++hosts": ("hosts", _named),
+    "++nodelist": ("nodelist", _named),
+    "++nodegroup": ("nodegroup", _named),
+    "++remote-shell": ("remote_shell", _words),
+    "++transport": ("transport", _transport),
+    "++bind": ("bind", core_list),
 }
-SWITCHES: dict[str, dict[str, bool]] = {
+SWITCHES: dict[str, dict[str, object]] = {
     "++view": {"view": True},
     "++server": {"view": True},
     "++interactive": {"interactive": True},
     "++verbose": {"verbose": True},
     "++quiet": {"verbose": False},
-    "++local": {},
-    "++help": {"help": True},
+    "++local": {"local": True},
+    "++help": {"help": HELP},
 }
-_ONE_HOST = "jobs run on this machine only"
-_AFFINITY = "choose the job's cores with `taskset -c LIST charmlike run ...`"
+_AFFINITY = "choose the job's cores with ++bind 0-3,8"
 REFUSED = {
-    **dict.fromkeys(("++nodelist", "++nodegroup", "++hosts", "++remote-shell", "++mpiexec"), _ONE_HOST),
+    "++mpiexec": "++transport mpi starts the job through mpiexec",
     **dict.fromkeys(("+setcpuaffinity", "+pemap", "+commap"), _AFFINITY),
     "++ppn": "every PE is a process of its own; give their number with +p",
     "++debug": "put a debugger's command before the script, as in `charmlike run gdb -batch -ex run --args python ...`",
@@ -104,14 +165,30 @@ def parse(arguments: list[str]) -> Plan:
             plan.command.append(word)
     if not plan.command and plan.interactive:
         plan.command = ["-m", "charmlike.interactive"]
-    if not plan.command and not plan.help:
+    if not plan.command and not plan.help and "help" not in early:
         raise UsageError("no script to run; try `charmlike run +p4 app.py`, or `charmlike run ++help`")
     # Before the later ones, since a repeated option's order counts; but a wrapper's own arguments must come first.
+    plan.command = plan.command or ["-"]
     at = next((i for i, word in enumerate(plan.command) if word in RUNTIME_OPTIONS), len(plan.command))
     plan.command[at:at] = early
-    split_runtime_options(plan.command)
+    _check_balancers(plan, split_runtime_options(plan.command)[1].get("+balancer", []))
+    if plan.hosts and plan.nodelist:
+        raise UsageError("give either ++hosts or ++nodelist, not both")
     plan.view |= plan.port is not None
     return plan
+
+
+def _check_balancers(plan: Plan, wanted: list[str]) -> None:
+    for name in wanted:
+        from charmlike.lb import names
+
+        if name.lower() == "help":
+            plan.help = names.listing()
+            continue
+        try:
+            names.check(name)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
 
 
 def _take_option(plan: Plan, word: str, words: Iterator[str]) -> bool:
@@ -133,6 +210,7 @@ def _take_option(plan: Plan, word: str, words: Iterator[str]) -> bool:
         setattr(plan, field, convert(text))
     except UsageError as error:
         raise UsageError(f"{typed} {error}") from None
+    plan.pes_given |= field == "pes"
     return True
 
 

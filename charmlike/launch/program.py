@@ -21,7 +21,7 @@ class Program:
         name = command[0]
         if name == "-m":
             return
-        self.executable = _executable(name)
+        self.executable = executable(name)
         if self.executable or os.path.isfile(os.path.join(name, "__main__.py")):
             return
         try:
@@ -106,7 +106,7 @@ def _put_first_on_path(folder: str) -> None:
             del sys.modules[name]
 
 
-def _executable(name: str) -> str | None:
+def executable(name: str) -> str | None:
     """The path of `name`, if it is a program to run as it is and not a script for our interpreter."""
     if name.endswith(".py"):
         return None

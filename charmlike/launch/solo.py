@@ -10,18 +10,18 @@ from types import FrameType
 from charmlike.launch import linux
 from charmlike.launch.member import Member
 from charmlike.launch.outcome import Outcome, status_after
+from charmlike.launch.place import Place
+from charmlike.launch.ticket import MARK
 from charmlike.runtime.job import Layout
-
-# The agent is nobody's ancestor here, so it knows the PE's subprocesses by this in their environment.
-MARK = "CHARMLIKE_JOB"
 
 
 class SoloMember(Member):
     def __init__(self) -> None:
         layout = Layout(0, ((0,),), linux.usable_cores(), linux.usable_memory())
-        transport, profile, stack = map(linux.anonymous_file, ("transport", "profile", "stack"))
+        transport, profile, stack, windows = map(linux.anonymous_file, ("transport", "profile", "stack", "windows"))
         self._agent = _spawn_agent(profile, stack)
-        super().__init__(str(self._agent), layout, transport, profile, stack)
+        place = Place(str(self._agent), layout.hosts, (os.uname().nodename,))
+        super().__init__(place, layout, transport, profile, stack, windows)
         os.environ[MARK] = str(self._agent)
         atexit.register(self._dismiss_agent)
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:

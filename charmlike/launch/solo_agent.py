@@ -5,7 +5,7 @@ import select
 import sys
 
 from charmlike.launch import keeper, linux
-from charmlike.launch.solo import MARK
+from charmlike.launch.ticket import MARK
 from charmlike.launch.timing import MONITOR_DELAY
 
 

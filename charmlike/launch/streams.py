@@ -4,6 +4,7 @@ import io
 import os
 import struct
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,9 +24,10 @@ class Pipe(NamedTuple):
 
 
 class Streams:
-    def __init__(self, pes: range) -> None:
+    def __init__(self, pes: Sequence[int], *, merged: bool | None = None) -> None:
         # Where both go to one terminal or file, one pipe keeps a PE's output and errors in order.
-        self.targets: list[tuple[int, ...]] = [(1, 2)] if os.path.sameopenfile(1, 2) else [(1,), (2,)]
+        merged = os.path.sameopenfile(1, 2) if merged is None else merged
+        self.targets: list[tuple[int, ...]] = [(1, 2)] if merged else [(1,), (2,)]
         self.pipes = [Pipe(pe, targets, *os.pipe()) for pe in pes for targets in self.targets]
         self.announcements, self._announcer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 

@@ -8,10 +8,14 @@ import sys
 from types import FrameType, TracebackType
 from typing import NamedTuple, NoReturn
 
-from charmlike.launch import linux, wire
+from charmlike.launch import copies, linux, wire
 from charmlike.launch.outcome import FAILED
 
 _VARIABLE = "CHARMLIKE_PE"
+# An agent that a PE spawned is nobody's ancestor, so it knows the PEs' subprocesses by this in their environment.
+MARK = "CHARMLIKE_JOB"
+# The descriptors of the request and the reply of `charmlike.run`, for as long as they are inherited.
+CALL = "CHARMLIKE_CALL"
 
 
 class Ticket(NamedTuple):
@@ -40,10 +44,20 @@ def held() -> Ticket | None:
     return _held if _held and _held.holder == os.getpid() else None
 
 
+def obtain() -> Ticket | None:
+    """This process's ticket, for which a copy that mpiexec or srun started must first join the others."""
+    if not held() and (copy := copies.this()):
+        from charmlike.launch import ranks
+
+        ranks.enrol(copy)
+    return held()
+
+
 def hold(ticket: Ticket) -> None:
     """Behave as a PE from now on, although `charm.start` is still to come."""
     global _held
     _held = ticket
+    copies.stand_alone()
     sys.excepthook = _report_exception
     signal.signal(wire.ATTENTION, _give_up)
     # Ctrl-C reaches the terminal's whole process group, and is the agent's to act on. SIG_IGN would be inherited.

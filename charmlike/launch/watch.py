@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from charmlike.launch import linux, wire
 
@@ -30,7 +30,9 @@ class Watch:
         pid_of: Callable[[int], int | None],
     ) -> None:
         """All PEs write their stacks to `stack_fd`. `pid_of` gives None for a PE whose scheduler is not running."""
-        self._job = (str(os.getpid()), command, hosts, cores)
+        self.job_id = str(os.getpid())
+        self.tree: tuple[Any, ...] | None = None  # the fields of a Tree, in a job that has a head
+        self._job = (command, hosts, cores)
         self._pages = pages
         self._stack_fd = stack_fd
         self._pid_of = pid_of
@@ -43,9 +45,10 @@ class Watch:
         async with self._starting:
             if self._monitor is None:
                 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy would start an idle thread for each core
-                from charmlike.viz.monitor import JobInfo, Monitor
+                from charmlike.viz.monitor import JobInfo, Monitor, Tree
 
-                monitor = Monitor(JobInfo(*self._job), self._pages, record=record, stack_of=self.stack_of)
+                job, tree = JobInfo(self.job_id, *self._job), Tree(*self.tree) if self.tree else None
+                monitor = Monitor(job, self._pages, record=record, stack_of=self.stack_of, tree=tree)
                 await monitor.start()
                 self._monitor = monitor
 
@@ -54,7 +57,7 @@ class Watch:
         import subprocess
 
         agent = os.getpid()
-        command = [sys.executable, "-P", "-m", "charmlike", "view", self._job[0], "--follow"]
+        command = [sys.executable, "-P", "-m", "charmlike", "view", self.job_id, "--follow"]
         self._viewer = subprocess.Popen(
             command + (["--port", str(port)] if port else []),
             stdin=subprocess.DEVNULL,
@@ -63,7 +66,7 @@ class Watch:
             preexec_fn=lambda: linux.signal_when_orphaned(agent, signal.SIGKILL),
         )
         assert self._viewer.stdout
-        await _readable(self._viewer.stdout.fileno())
+        await ready(self._viewer.stdout.fileno())
         return self._viewer.stdout.readline()
 
     def running(self, pe: int) -> tuple[str, float] | None:
@@ -93,16 +96,16 @@ class Watch:
                 await self._monitor.close()
         if self._viewer and self._viewer.stdout:
             with suppress(TimeoutError):
-                await asyncio.wait_for(_readable(self._viewer.stdout.fileno()), _TIME_FOR_VIEWER_TO_END)
+                await asyncio.wait_for(ready(self._viewer.stdout.fileno()), _TIME_FOR_VIEWER_TO_END)
             self._viewer.kill()
             self._viewer.wait()
 
 
-async def _readable(descriptor: int) -> None:
+async def ready(descriptor: int, *, writing: bool = False) -> None:
     loop = asyncio.get_running_loop()
-    ready = asyncio.Event()
-    loop.add_reader(descriptor, ready.set)
+    event = asyncio.Event()
+    (loop.add_writer if writing else loop.add_reader)(descriptor, event.set)
     try:
-        await ready.wait()
+        await event.wait()
     finally:
-        loop.remove_reader(descriptor)
+        (loop.remove_writer if writing else loop.remove_reader)(descriptor)

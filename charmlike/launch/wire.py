@@ -1,9 +1,11 @@
-"""How the processes of one host talk: length-prefixed tuples on local sockets, and two signals."""
+"""How the processes of one host talk: length-prefixed tuples on local sockets, and three signals."""
 
 import marshal
+import os
 import signal
 import socket
 import struct
+from collections.abc import Callable
 from typing import Any
 
 Message = tuple[Any, ...]
@@ -12,6 +14,8 @@ Message = tuple[Any, ...]
 ATTENTION = signal.SIGURG
 # Makes a PE write its Python stacks, from a C handler that needs no interpreter lock.
 DUMP_STACK = signal.SIGRTMIN + 5
+# Passes Ctrl-C on to the agent from PEs that mpiexec started. All of them do, so it must not count as a second one.
+INTERRUPT = signal.SIGUSR1
 
 _LENGTH = struct.Struct("=Q")
 
@@ -25,16 +29,36 @@ def send(connection: socket.socket, *message: object) -> None:
     connection.sendall(encode(*message), socket.MSG_NOSIGNAL)
 
 
-class Inbox:
-    """Puts the messages on a stream socket together again."""
+class Messages:
+    """Puts the messages in a stream of bytes together again."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
-        self.closed = False
+    def __init__(self) -> None:
         self._bytes = bytearray()
 
     def feed(self, data: bytes) -> None:
         self._bytes += data
+
+    def pop(self) -> Message | None:
+        if len(self._bytes) < _LENGTH.size:
+            return None
+        end = _LENGTH.size + _LENGTH.unpack_from(self._bytes)[0]
+        if len(self._bytes) < end:
+            return None
+        message: Message = marshal.loads(self._bytes[_LENGTH.size : end])
+        del self._bytes[:end]
+        return message
+
+
+class Inbox(Messages):
+    """The messages on a stream socket."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
+        self.connection = connection
+        self.closed = False
+
+    def feed(self, data: bytes) -> None:
+        super().feed(data)
         self.closed |= not data
 
     def read(self) -> None:
@@ -47,12 +71,20 @@ class Inbox:
             except ConnectionError:
                 self.closed = True
 
-    def pop(self) -> Message | None:
-        if len(self._bytes) < _LENGTH.size:
-            return None
-        end = _LENGTH.size + _LENGTH.unpack_from(self._bytes)[0]
-        if len(self._bytes) < end:
-            return None
-        message: Message = marshal.loads(self._bytes[_LENGTH.size : end])
-        del self._bytes[:end]
+    def deliver(self, handle: Callable[..., None]) -> None:
+        self.read()
+        while message := self.pop():
+            handle(*message)
+
+    def wait(self, descriptors: list[int] | None = None) -> Message:
+        """The next message. Any descriptors that come meanwhile are added to the list."""
+        while (message := self.pop()) is None:
+            if self.closed:
+                raise ConnectionError("the job's agent has gone")
+            data, received, _, _ = socket.recv_fds(self.connection, 1 << 16, 8)
+            for descriptor in received:
+                os.set_inheritable(descriptor, False)
+            if descriptors is not None:
+                descriptors += received
+            self.feed(data)
         return message

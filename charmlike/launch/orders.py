@@ -1,0 +1,68 @@
+"""What the head tells a host before that host can link to it. It travels as JSON, never on a command line."""
+
+import json
+import os
+import sys
+import zlib
+from typing import Any, NamedTuple
+
+from charmlike.launch.plan import Plan
+
+# For ranks that mpiexec or srun starts, whose standard input is the user's.
+VARIABLE = "CHARMLIKE_ORDERS"
+# Begins the line of standard error on which a host says why it cannot start. boot.py writes it too.
+REFUSAL = "charmlike-refusal "
+
+
+class Post(NamedTuple):
+    """One host's part."""
+
+    host: int
+    name: str
+    pes: list[int]
+    address: str | None  # None if the host must find out
+    head: str | None  # the head's address, likewise
+    bind: list[int]
+
+
+class Orders(NamedTuple):
+    job_id: str
+    endpoint: str  # the head's
+    keys: list[str]
+    command: list[str]
+    verbose: bool
+    timeout: float | None
+    merged: bool  # whether output and errors go to one place
+    versions: dict[str, str]
+
+    def plan(self, pes: int) -> Plan:
+        plan = Plan()
+        plan.command, plan.pes, plan.verbose, plan.timeout = self.command, pes, self.verbose, self.timeout
+        return plan
+
+
+def encode(orders: Orders, posts: list[Post], **more: Any) -> str:
+    return json.dumps({"orders": orders, "posts": posts, **more}, separators=(",", ":"))
+
+
+def decode(text: str) -> tuple[Orders, list[Post]]:
+    fields = json.loads(text)
+    return Orders(*fields["orders"]), [Post(*post) for post in fields["posts"]]
+
+
+def versions() -> dict[str, str]:
+    """What must be the same on every host. Two checkouts can share a version number, so their sources count too."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    checksum = 0
+    for folder, _, names in sorted(os.walk(package, followlinks=True)):
+        for name in sorted(name for name in names if name.endswith((".py", ".pyi"))):
+            with open(os.path.join(folder, name), "rb") as file:
+                checksum = zlib.crc32(file.read(), checksum)
+    return {"Python": "{}.{}".format(*sys.version_info), "charmlike": f"with checksum {checksum:08x}"}
+
+
+def difference(theirs: dict[str, str], ours: dict[str, str], other: str) -> str | None:
+    for name, version in ours.items():
+        if theirs.get(name) != version:
+            return f"it has {name} {theirs.get(name)}, but {other} has {name} {version}"
+    return None

@@ -1,0 +1,120 @@
+"""A process through which the head starts hosts: a remote shell, srun, mpiexec, or Python itself."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from charmlike.launch import linux
+from charmlike.launch.orders import REFUSAL
+from charmlike.launch.outcome import describe_end
+from charmlike.launch.timing import TIME_TO_FINALIZE
+from charmlike.launch.watch import ready
+
+_TIME_TO_GO = 1.0
+_LINES_KEPT = 8
+
+
+class Command(NamedTuple):
+    title: str  # what messages call it
+    words: list[str]
+    hosts: set[str]
+    feed: bytes | None = None  # its standard input, which then stays open; None leaves it the launcher's own streams
+    environment: dict[str, str] | None = None
+
+
+class Starter:
+    def __init__(
+        self,
+        command: Command,
+        on_refusal: Callable[[str, str], None],
+        on_end: Callable[["Starter", str], None],
+        say: Callable[[str], None],
+    ) -> None:
+        self.hosts = command.hosts
+        self.returncode: int | None = None
+        self._command = command
+        self._on_refusal = on_refusal
+        self._say = say
+        self._last_words: deque[str] = deque(maxlen=_LINES_KEPT)
+        self._unfinished = b""
+        self._process: subprocess.Popen[bytes] | None = None
+        self._task = asyncio.create_task(self._follow(on_end))
+
+    async def _follow(self, on_end: Callable[["Starter", str], None]) -> None:
+        command, head = self._command, os.getpid()
+        piped = None if command.feed is None else subprocess.PIPE
+        try:
+            process = self._process = subprocess.Popen(
+                command.words,
+                bufsize=0,
+                stdin=piped,
+                stdout=piped,
+                stderr=piped and subprocess.STDOUT,
+                env=command.environment,
+                start_new_session=True,  # Ctrl-C is the head's to act on
+                preexec_fn=lambda: linux.signal_when_orphaned(head, signal.SIGTERM),
+            )
+        except OSError as error:
+            self.returncode = 127
+            on_end(self, f"cannot run {command.words[0]}: {error.strerror}")
+            return
+        loop = asyncio.get_running_loop()
+        feeding = asyncio.create_task(self._feed())
+        if process.stdout:
+            os.set_blocking(process.stdout.fileno(), False)
+            loop.add_reader(process.stdout.fileno(), self._read)
+        ended = os.pidfd_open(process.pid)
+        await ready(ended)
+        os.close(ended)
+        feeding.cancel()
+        await asyncio.wait([feeding])
+        if process.stdout:
+            self._read()
+            self._take(self._unfinished)
+            loop.remove_reader(process.stdout.fileno())
+        with process:
+            self.returncode = process.wait()
+        said = "".join(f"\n  {line}" for line in self._last_words)
+        on_end(self, f"{command.title} {describe_end(self.returncode)}" + (f", after saying:{said}" if said else ""))
+
+    async def _feed(self) -> None:
+        if self._process and self._process.stdin:
+            descriptor, data = self._process.stdin.fileno(), self._command.feed or b""
+            os.set_blocking(descriptor, False)
+            with suppress(BrokenPipeError):
+                while data:
+                    await ready(descriptor, writing=True)
+                    data = data[os.write(descriptor, data) :]
+
+    def _read(self) -> None:
+        assert self._process and self._process.stdout
+        data = self._process.stdout.read(1 << 16)
+        if data == b"":
+            asyncio.get_running_loop().remove_reader(self._process.stdout.fileno())
+        *lines, self._unfinished = (self._unfinished[-(1 << 16) :] + (data or b"")).split(b"\n")
+        for line in lines:
+            self._take(line)
+
+    def _take(self, line: bytes) -> None:
+        text = line.decode(errors="replace").rstrip()
+        if REFUSAL in text:
+            self._on_refusal(*json.loads(text.partition(REFUSAL)[2]))
+        elif text.startswith("charmlike: "):  # an agent's warning; the rest is mostly a login's greetings
+            self._say(text)
+        elif text:
+            self._last_words.append("".join(each if each.isprintable() else " " for each in text))
+
+    async def end(self, in_good_order: bool) -> None:
+        """Wait for it to go, and see that it does."""
+        await asyncio.wait([self._task], timeout=TIME_TO_FINALIZE if in_good_order else 0)
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if self._process and not self._task.done():
+                with suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, number)
+                await asyncio.wait([self._task], timeout=_TIME_TO_GO * (1 if self._command.feed else 5))
