@@ -18,8 +18,11 @@ def revised_speeds(earlier: Loads, placement: Integers, seconds: Floats) -> Floa
     timed = (seconds > SHORTEST_TRUSTED) & (earlier.seconds > SHORTEST_TRUSTED)
     surprise = np.zeros(len(seconds))
     surprise[timed] = np.log(seconds[timed] * earlier.speeds[placement[timed]] / earlier.work[timed])
+    least = LEAST_SURPRISE
     if (timed & ~moved).any():
         surprise -= np.median(surprise[timed & ~moved])  # a round may be longer for everybody
+        # Work that drifts changes the times of the chares that stayed, too.
+        least = max(least, 2 * np.quantile(np.abs(surprise[timed & ~moved]), 0.9))
     elif timed.any():
         surprise -= surprise[timed].mean()
 
@@ -28,7 +31,7 @@ def revised_speeds(earlier: Loads, placement: Integers, seconds: Floats) -> Floa
     pes = np.concatenate((placement[witnesses], earlier.placement[witnesses]))
     votes = np.concatenate((-surprise[witnesses], surprise[witnesses]))
     counts = np.bincount(pes, minlength=earlier.pes)
-    agreement = np.abs(np.bincount(pes, np.sign(votes) * (np.abs(votes) > LEAST_SURPRISE), earlier.pes))
+    agreement = np.abs(np.bincount(pes, np.sign(votes) * (np.abs(votes) > least), earlier.pes))
     sure = (counts >= FEWEST_WITNESSES) & (agreement >= 0.9 * counts)
     speeds: Floats = earlier.speeds * np.exp(sure * np.bincount(pes, votes, earlier.pes) / np.maximum(counts, 1) / 2)
     speeds /= speeds.max()
