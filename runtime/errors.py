@@ -25,6 +25,12 @@ class BacklogError(CharmlikeError, MemoryError):
     __module__ = "charmlike"
 
 
+class LinkError(CharmlikeError, ConnectionError):
+    """Messages cannot reach another host."""
+
+    __module__ = "charmlike"
+
+
 class ChareIndexError(CharmlikeError, IndexError):
     """No member of the collection can have this index."""
 

@@ -68,13 +68,14 @@ cdef class Heap:
     cdef Block* allocate(self, size_t size) except NULL
     cdef Block* allocate_segment(self) except NULL
     cdef void release(self, Block* block) noexcept
+    cdef void release_without_gil(self, Block* block) noexcept nogil
     cdef void share_last_freed(self) noexcept
     cdef void release_segment(self, Block* segment) noexcept
     cdef bint keep(self, Block* block) except -1
     cdef void give_back(self, Block* block) noexcept
     cdef Block* take(self, uint32_t size_class, size_t size) except NULL
     cdef Block* pop(self, uint64_t* stack) noexcept
-    cdef void push(self, uint64_t* stack, Block* block) noexcept
+    cdef void push(self, uint64_t* stack, Block* block) noexcept nogil
     cdef int discard_older_than(self, uint64_t epoch) except -1
     cdef int refuse(self, size_t size) except -1
     cpdef trim(self)

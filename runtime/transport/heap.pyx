@@ -156,6 +156,11 @@ cdef class Heap:
             if block != NULL:
                 self.push(&self.header.stacks[block.size_class].warm, block)
 
+    cdef void release_without_gil(self, Block* block) noexcept nogil:
+        if fetch_add(&block.holders, -1) == 1:
+            block.freed_in = load_relaxed(&self.header.epoch)
+            self.push(&self.header.stacks[block.size_class].warm, block)
+
     cdef void share_last_freed(self) noexcept:
         cdef int size_class
         for size_class in range(CLASSES):
@@ -192,7 +197,7 @@ cdef class Heap:
                 return <Block*>(self.base + ((seen & UNIT_MASK) << UNIT_BITS))
         return NULL
 
-    cdef void push(self, uint64_t* stack, Block* block) noexcept:
+    cdef void push(self, uint64_t* stack, Block* block) noexcept nogil:
         cdef uint64_t unit = (<char*>block - self.base) >> UNIT_BITS
         cdef uint64_t seen = load_relaxed(stack)
         while True:

@@ -4,6 +4,11 @@ from charmlike.runtime.transport.base cimport Packet, Transport
 from charmlike.runtime.transport.heap cimport LINE, Block
 
 
+cdef enum:
+    # In the tail, so that the claim itself tells a sender whether to wake the receiver, with no fence of its own.
+    ASLEEP = 1
+
+
 cdef struct Inbox:
     # Apart, and two lines each, since processors fetch lines in pairs.
     uint64_t tail
@@ -23,3 +28,5 @@ cdef class ShmTransport(Transport):
     cdef Block* spare_segment
 
     cdef int enqueue(self, Packet packet, int inbox, int source) except -1
+    cdef void wait(self, double seconds) noexcept nogil
+    cdef void falling_asleep(self) noexcept nogil

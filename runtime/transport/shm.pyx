@@ -34,11 +34,8 @@ cdef enum:
     BLOCKS_SHIFT = SOURCE_SHIFT + PE_BITS
     MARK = 8
 
-    # In the tail, so that the claim itself tells a sender whether to wake the receiver, with no fence of its own.
-    ASLEEP = 1
 
-
-cdef inline uint64_t origin(Heap heap, int inbox) noexcept:
+cdef inline uint64_t origin(Heap heap, int inbox) noexcept nogil:
     """Where an inbox starts. Its tail counts from here, which makes zero its first value."""
     return heap.first_segment + <uint64_t>inbox * UNIT + LINE
 
@@ -158,15 +155,22 @@ cdef class ShmTransport(Transport):
         return 0
 
     cpdef int sleep(self, double seconds) except -1:
+        with nogil:
+            self.wait(seconds)
+        return 0
+
+    cdef void wait(self, double seconds) noexcept nogil:
         cdef uint64_t* tail = &self.inboxes[self.mine].tail
         cdef uint64_t empty = self.head - origin(self.heap, self.mine)
-        with nogil:
-            if compare_exchange(tail, &empty, empty | ASLEEP):
-                futex_wait(tail, empty | ASLEEP, seconds)
-                fetch_and(tail, ~<uint64_t>ASLEEP)
-            elif not self.pending():
-                sched_yield()  # a sender has claimed the next line and may need this core to fill it
-        return 0
+        if compare_exchange(tail, &empty, empty | ASLEEP):
+            self.falling_asleep()
+            futex_wait(tail, empty | ASLEEP, seconds)
+            fetch_and(tail, ~<uint64_t>ASLEEP)
+        elif not self.pending():
+            sched_yield()  # a sender has claimed the next line and may need this core to fill it
+
+    cdef void falling_asleep(self) noexcept nogil:
+        """From here on, clearing ASLEEP and waking the futex cannot come too early."""
 
     cpdef int alert(self, int pe) except -1:
         store_release(&self.inboxes[self.inbox_of[pe]].alerted, 1)

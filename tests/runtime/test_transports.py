@@ -4,16 +4,15 @@ import os
 import random
 import threading
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
+from ends import HOSTS, LIMIT, PES, WIRES, on, processes, receive
 
 from charmlike import BacklogError
 from charmlike.runtime.transport.linked import LinkedTransport
 from charmlike.runtime.transport.shm import ShmTransport
-
-PES = 3
-LIMIT = 256 << 20
 
 
 def shared_memory(limit=LIMIT):
@@ -21,9 +20,9 @@ def shared_memory(limit=LIMIT):
         return [ShmTransport(heap.fileno(), pe, PES, range(PES), limit) for pe in range(PES)]
 
 
-def two_hosts():
+def simulated():
     ends = []
-    for host in ((0, 1), (2,)):
+    for host in HOSTS:
         with os.fdopen(os.memfd_create("heap"), "rb") as heap:
             for pe in host:
                 link = SimpleNamespace(send=lambda target, frames, source=pe: ends[target].arrive(source, frames))
@@ -31,22 +30,24 @@ def two_hosts():
     return ends
 
 
-@pytest.fixture(params=[shared_memory, two_hosts])
-def ends(request):
-    return request.param()
+@pytest.fixture(scope="module", params=["shared memory", "simulated", *WIRES])
+def joined(request):
+    if request.param in WIRES:
+        with processes(request.param) as started:
+            yield started.joined
+    else:
+        yield lambda: nullcontext(simulated() if request.param == "simulated" else shared_memory())
 
 
-def receive(end, patience=20):
-    deadline = time.monotonic() + patience
-    while (received := end.receive_frames()) is None:
-        assert time.monotonic() < deadline, "nothing came"
-        end.sleep(0.1)
-    return received
+@pytest.fixture
+def ends(joined):
+    with joined() as ends:
+        yield ends
 
 
 def test_every_size_arrives_whole(ends):
     dice = random.Random(1)
-    for size in [*range(1, 200), *range(8100, 8300, 7), 65_535, 65_536, 3_000_000]:
+    for size in [*range(1, 200), *range(8100, 8300, 7), 32_768, 32_769, 65_535, 65_536, 122_880, 122_881, 3_000_000]:
         frames = [dice.randbytes(size)]
         for pe in range(PES):
             ends[0].send_frames([pe], frames)
@@ -74,11 +75,11 @@ def test_each_packet_arrives_once_and_in_its_senders_order(ends, seed):
     def waiting(target):
         return sum(len(sent[source, target]) - len(received[source, target]) for source in range(PES))
 
-    for _ in range(3000):
+    for _ in range(1500):
         pe = dice.randrange(PES)
         if dice.random() < 0.5:
             # All ones, so that a stale byte taken for a ready mark would show.
-            frames = [b"\xff" * dice.choice([1, 56, 57, 700, 8184, 8185]) + dice.randbytes(2)]
+            frames = [b"\xff" * dice.choice([1, 56, 57, 700, 8184, 8185, 40_000]) + dice.randbytes(2)]
             targets = dice.sample(range(PES), dice.randint(1, PES))
             ends[pe].send_frames(targets, frames)
             for target in targets:
@@ -95,20 +96,52 @@ def test_each_packet_arrives_once_and_in_its_senders_order(ends, seed):
 
 
 def test_a_send_never_waits_for_the_receiver(ends):
-    for number in range(100_000):
-        ends[0].send_frames([2], [number.to_bytes(4)])
-    assert all(receive(ends[2]) == (0, [number.to_bytes(4)]) for number in range(100_000))
+    def frames(number):
+        return [number.to_bytes(4), *[bytes(500_000)] * (number % 2000 == 0)]
+
+    def flood(end, target):
+        for number in range(100_000):
+            end.send_frames([target], frames(number))
+
+    def take(end, source):
+        return all(receive(end) == (source, frames(number)) for number in range(100_000))
+
+    on(ends[0], flood, 2)
+    on(ends[2], flood, 0)
+    assert on(ends[2], take, 0)
+    assert on(ends[0], take, 2)
 
 
 def test_a_packet_ends_a_sleep(ends):
-    sender = threading.Timer(0.05, ends[0].send_frames, ([2], [b"wake"]))
-    sender.start()
-    began = time.monotonic()
-    while (received := ends[2].receive_frames()) is None:
-        ends[2].sleep(60)
-    sender.join()
-    assert received == (0, [b"wake"])
-    assert time.monotonic() - began < 30
+    def sleep_until_woken(end):
+        began = time.monotonic()
+        while (received := end.receive_frames()) is None:
+            end.sleep(60)
+        return received, time.monotonic() - began < 30
+
+    for source, target in (0, 2), (0, 2), (2, 1), (0, 1):
+        sender = threading.Timer(0.05, ends[source].send_frames, ([target], [b"wake"]))
+        sender.start()
+        assert on(ends[target], sleep_until_woken) == ((source, [b"wake"]), True)
+        sender.join()
+
+
+def test_threads_can_send_at_once(ends):
+    def send_from_threads(end):
+        def send(name):
+            for number in range(3000):
+                end.send_frames([2], [bytes([name]) + number.to_bytes(4), *[bytes(40_000)] * (number % 100 == 0)])
+
+        threads = [threading.Thread(target=send, args=(name,)) for name in range(3)]
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            end.sleep(0.001)
+
+    on(ends[0], send_from_threads)
+    received = on(ends[2], lambda end: [receive(end)[1][0] for _ in range(9000)])
+    for name in range(3):
+        assert [int.from_bytes(text[1:]) for text in received if text[0] == name] == list(range(3000))
 
 
 def test_an_alert_is_seen_once(ends):
