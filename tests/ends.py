@@ -137,12 +137,10 @@ def join(_, wire, heap, pe, host, limit, keys):
         connection.send(value)
         return connection.recv()
 
+    layout = Layout(pe, HOSTS, 1, limit)
+    make_wire = connecting.zeromq(layout, f"127.0.0.{2 + host}", keys, exchange) if wire == "zmq" else connecting.mpi()
     with open(heap, "r+b") as file:
-        common = file.fileno(), Layout(pe, HOSTS, 1, limit), limit, f"node{host}"
-        if wire == "zmq":
-            transport = connecting.over_zeromq(*common, f"127.0.0.{2 + host}", keys, exchange)
-        else:
-            transport = connecting.over_mpi(*common)
+        transport = connecting.connect(file.fileno(), layout, limit, ["node0", "node1"], make_wire)
 
 
 def serve():

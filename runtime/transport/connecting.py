@@ -1,36 +1,35 @@
 """Joining the PEs of several hosts. Each function imports its library, which no other job then pays for."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from charmlike.runtime.job import Layout
 from charmlike.runtime.transport.heap import Heap
 from charmlike.runtime.transport.network import NetworkTransport
 from charmlike.runtime.transport.wire import Wire
 
-Exchange = Callable[[Any], list[Any]]  # gives every PE's value, once all have called it
+WireMaker = Callable[[Heap], Wire]
 
 
-def over_zeromq(
-    fd: int, layout: Layout, limit: int, host: str, address: str, keys: tuple[bytes, bytes], exchange: Exchange
-) -> NetworkTransport:
+def zeromq(layout: Layout, address: str, keys: tuple[bytes, bytes], exchange: Callable[[str], list[str]]) -> WireMaker:
+    """`exchange` gives every PE's value, once all have called it."""
     from charmlike.runtime.transport.sockets import Sockets
     from charmlike.runtime.transport.zeromq import ZmqWire
 
     sockets = Sockets(address, keys, layout.pes)
-    hosts, endpoints = zip(*exchange((host, sockets.endpoint)), strict=True)
-    return _transport(fd, layout, limit, lambda heap: ZmqWire(heap, layout.pe, sockets, endpoints), hosts)
+    endpoints = exchange(sockets.endpoint)
+    return lambda heap: ZmqWire(heap, layout.pe, sockets, endpoints)
 
 
-def over_mpi(fd: int, layout: Layout, limit: int, host: str) -> NetworkTransport:
+def mpi() -> WireMaker:
     from mpi4py.MPI import COMM_WORLD
 
     from charmlike.runtime.transport.mpi import MpiWire
 
-    return _transport(fd, layout, limit, lambda heap: MpiWire(heap, COMM_WORLD), tuple(COMM_WORLD.allgather(host)))
+    return lambda heap: MpiWire(heap, COMM_WORLD)
 
 
-def _transport(
-    fd: int, layout: Layout, limit: int, make_wire: Callable[[Heap], Wire], hosts: tuple[str, ...]
-) -> NetworkTransport:
-    return NetworkTransport(fd, layout.pe, layout.pes, layout.neighbours, limit, make_wire, hosts.__getitem__)
+def connect(fd: int, layout: Layout, limit: int, host_names: Sequence[str], make_wire: WireMaker) -> NetworkTransport:
+    def host_of(pe: int) -> str:
+        return next(name for name, pes in zip(host_names, layout.hosts, strict=True) if pe in pes)
+
+    return NetworkTransport(fd, layout.pe, layout.pes, layout.neighbours, limit, make_wire, host_of)

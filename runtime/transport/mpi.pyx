@@ -1,8 +1,8 @@
 """The wire on MPI.
 
 Batches are received from any source, and a large buffer straight into its block. A synchronous send is the receipt.
-One build serves every MPI: handles, which are ints in some and pointers in others, are passed as words, and nothing looks
-inside a status.
+One build serves every MPI: handles, which are ints in some and pointers in others, are passed as words, and nothing
+looks inside a status.
 """
 
 cimport cython
@@ -136,8 +136,9 @@ cdef class MpiWire(Wire):
         self.round += 1
         while link[0] != NULL:
             flight, done = link[0], False
-            if self.held_up_in[flight.pe] != self.round and self.failed(test(&flight.request, &done, &status), flight.pe):
-                done = True
+            if self.held_up_in[flight.pe] != self.round:
+                if self.failed(test(&flight.request, &done, &status), flight.pe):
+                    done = True
             if not done:
                 self.held_up_in[flight.pe] = self.round
                 link = &flight.next
@@ -201,11 +202,11 @@ cdef class MpiWire(Wire):
     def cause(self, pe):
         return MPI.Get_error_string(self.error) if self.error else "out of memory"
 
-    def may_close(self):
+    def may_close(self, settled, late):
         # MPI must not be finalized with a message on its way, so each PE receives until all have had their receipts.
-        if self.barrier is None:
+        if self.barrier is None and settled:
             self.barrier = self.communicator.Ibarrier()
-        return self.barrier.Test()
+        return self.barrier is not None and self.barrier.Test()
 
     def close(self):
         cdef Status status

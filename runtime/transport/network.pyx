@@ -26,7 +26,7 @@ from charmlike.runtime.transport.outbox cimport ALERT, FLAG_BITS, MORE, WORD, Ou
 from charmlike.runtime.transport.shm cimport ShmTransport
 from charmlike.runtime.transport.wire cimport LOST, REPORTED, Frame, Wire, pause_after
 
-from time import sleep
+import time
 
 from charmlike.runtime.errors import CharmlikeError, LinkError
 
@@ -236,19 +236,20 @@ cdef class NetworkTransport(ShmTransport):
         other = "another host" if pe == self.pe else f"PE {pe} on host {self.host_of(pe)}"
         return LinkError(f"host {self.host_of(self.pe)} lost its connection with {other}: {self.wire.cause(pe)}")
 
-    def close(self, double patience=5):
+    def close(self, double patience=2):
         """Wait until the others have taken what was sent, or have ended. What has not left by that time is dropped."""
         if self.closed or self.heap.detached:
             return
         self.closed = True
         self.wire.stop_receiving()
-        cdef int64_t began = nanoseconds(), waited = 0, allowed = <int64_t>(patience * SECOND)
+        cdef int64_t still, began = nanoseconds(), waited = 0, allowed = <int64_t>(patience * SECOND)
         try:
-            while waited < 2 * allowed:
+            while True:
                 self.wire.take(&self.frame)
-                if self.outbox.settle(waited > allowed) and self.wire.may_close():
+                if self.wire.may_close(self.outbox.settle(waited > allowed), waited > allowed):
                     break
-                sleep(pause_after(self.wire.still_for(began + waited), 0, LONGEST_NAP) / <double>SECOND)
+                still = self.wire.still_for(began + waited)
+                time.sleep(pause_after(still, SHORTEST_NAP, LONGEST_NAP) / <double>SECOND)
                 PyErr_CheckSignals()
                 waited = nanoseconds() - began
         finally:

@@ -1,7 +1,7 @@
 """Packets on their way to other hosts: a queue of batches and large buffers for each PE, all in the host's heap.
 
-A lone packet leaves at once. One that closely follows another waits for company until its batch is full, the PE runs out
-of work, or the courier comes by.
+A lone packet leaves at once. One that closely follows another waits for company until its batch is full, the PE runs
+out of work, or the courier comes by.
 """
 
 cimport cython

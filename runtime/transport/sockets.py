@@ -9,7 +9,6 @@ from charmlike.runtime.transport.zeromq import LARGEST_FRAME
 
 # The kernel answers for a PE however busy it is, and ZeroMQ's own thread keeps reading, so silence means a broken path.
 SILENCE_MS = 7000
-FAREWELL_MS = 1000
 BROKEN = (
     zmq.EVENT_CLOSED
     | zmq.EVENT_DISCONNECTED
@@ -55,6 +54,7 @@ class Sockets:
 
     def router(self, address: str) -> "zmq.Socket[bytes]":
         socket = self.context.socket(zmq.ROUTER)
+        socket.linger = 0  # the wire closes nothing before it has a receipt
         socket.router_mandatory = True
         socket.sndhwm = socket.rcvhwm = 0  # they count messages; the wire's window counts bytes
         socket.maxmsgsize = LARGEST_FRAME
@@ -64,7 +64,6 @@ class Sockets:
 
     def close(self) -> None:
         self.outgoing.disable_monitor()
-        self.incoming.close(linger=FAREWELL_MS)
         self.context.destroy(linger=0)
 
 

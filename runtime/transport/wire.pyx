@@ -1,7 +1,7 @@
 """What ZeroMQ and MPI each have to do: carry frames in order between PEs, and say when they have been taken.
 
-A frame is a batch of records or a piece of a large buffer. Nothing on a message's way needs the GIL, so a wire calls the
-C library that its Python binding has loaded.
+A frame is a batch of records or a piece of a large buffer. Nothing on a message's way needs the GIL, so a wire calls
+the C library that its Python binding has loaded.
 """
 
 from libc.stdlib cimport calloc, free
@@ -101,9 +101,9 @@ cdef class Wire:
         """What is known of why a PE was lost."""
         raise NotImplementedError
 
-    def may_close(self):
-        """Asked again and again, once this PE has nothing more to send."""
-        return True
+    def may_close(self, settled, late):
+        """Asked again and again at the end. `settled` says that all that this PE sent has been taken."""
+        return settled or late
 
     def close(self):
         raise NotImplementedError

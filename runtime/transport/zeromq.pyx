@@ -149,6 +149,13 @@ cdef class ZmqWire(Wire):
                 return False
         return True
 
+    cdef void disconnect(self, Peer* peer) noexcept nogil:
+        if peer.route:
+            while lib.disconnect(self.outgoing, peer.endpoint) < 0 and errno == EINTR:
+                pass
+            peer.route = 0
+            self.connections -= 1
+
     cdef void collect(self) noexcept nogil:
         cdef Label label
         while receive(self.outgoing, &self.scratch) >= 0:
@@ -161,6 +168,7 @@ cdef class ZmqWire(Wire):
                 if self.accounts[label.source].standing == LOST:
                     fetch_add(&self.losses, -1)
                 self.accounts[label.source].standing = ENDED
+                self.disconnect(&self.peers[label.source])
             self.note_movement()
 
     cdef void attend(self) noexcept nogil:
@@ -223,9 +231,7 @@ cdef class ZmqWire(Wire):
         for pe in range(self.pes):
             if self.connections > self.connections_kept and self.peers[pe].route:
                 if self.accounts[pe].sent_at < self.pruned_at and self.settle(pe):
-                    lib.disconnect(self.outgoing, self.peers[pe].endpoint)
-                    self.peers[pe].route = 0
-                    self.connections -= 1
+                    self.disconnect(&self.peers[pe])
         self.pruned_at = nanoseconds()
 
     cdef bint take(self, Frame* frame) noexcept nogil:
@@ -248,8 +254,8 @@ cdef class ZmqWire(Wire):
             memcpy(peer.return_route, route, route_size)
             peer.return_route_size = route_size
             if self.discarding:
-                self.reply(peer, FAREWELL)
-            elif label.number != peer.frames_taken:
+                continue
+            if label.number != peer.frames_taken:
                 self.gap = peer.gap = True
             else:
                 peer.frames_taken += 1
@@ -258,17 +264,24 @@ cdef class ZmqWire(Wire):
                 frame[0] = Frame(label.source, lib.msg_data(&self.taken) + sizeof(Label), size)
                 return True
 
-    cdef void reply(self, Peer* peer, uint64_t confirms) noexcept nogil:
+    cdef bint reply(self, Peer* peer, uint64_t confirms) noexcept nogil:
         cdef Label label = Label(self.pe, 0, confirms)
-        if send(self.incoming, peer.return_route, peer.return_route_size, SNDMORE):
-            send(self.incoming, &label, sizeof(Label), 0)
+        if not send(self.incoming, peer.return_route, peer.return_route_size, SNDMORE):
+            return False
+        return send(self.incoming, &label, sizeof(Label), 0)
 
     cdef void stop_receiving(self) noexcept nogil:
-        cdef int pe
         self.discarding = True
+
+    def may_close(self, settled, late):
+        # A socket forgets what it has not read from a connection that closes, so the other end must hang up first.
+        cdef int pe, connected = 0
         for pe in range(self.pes):
-            if self.peers[pe].return_route_size:
-                self.reply(&self.peers[pe], FAREWELL)
+            if self.peers[pe].return_route_size and self.reply(&self.peers[pe], FAREWELL):
+                connected += 1
+            else:
+                self.peers[pe].return_route_size = 0
+        return late or settled and not connected
 
     def cause(self, int pe):
         if self.peers[pe].gap:

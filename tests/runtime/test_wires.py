@@ -187,7 +187,7 @@ def zeromq():
                         return ZmqWire(heap, pe, sockets[pe], endpoints, **options)
 
                     ends.append(NetworkTransport(heap.fileno(), pe, pes, [pe], LIMIT, make_wire, "node{}".format))
-                stack.callback(ends[-1].close, 0.05)
+                stack.callback(ends[-1].close, 0.2)
             return ends
 
         yield make
