@@ -122,20 +122,21 @@ def start_command(command, *, cwd=None, files=None, **options):
             job.close()
 
 
-def start_job(source, pes=2, args=(), *, files=None, **options):
+def start_job(source, pes=2, args=(), *, files=None, through=list, **options):
     """`with start_job(...) as job`. `source` is a program's text, saved as job.py, or its Path.
 
-    `args` may hold launcher options. With `pes=None` the program runs under plain Python.
+    `args` may hold launcher options. With `pes=None` the program runs under plain Python. `through` makes the
+    command to run from the list of words, as in `lambda words: ["mpiexec", "-n", "2", *words]`.
     """
     script = source if isinstance(source, Path) else "job.py"
     files = {**(files or {}), **({} if isinstance(source, Path) else {script: source})}
     runner = [sys.executable] if pes is None else [*CHARMLIKE, "run", f"+p{pes}"]
-    return start_command([*runner, script, *args], files=files, **options)
+    return start_command(through([*runner, script, *args]), files=files, **options)
 
 
-def run_job(source, pes=2, args=(), *, status=0, timeout=30, **options):
+def run_job(source, pes=2, args=(), *, status=0, timeout=30, linger=0, **options):
     """Run a job as `start_job` does and return its `Result`, which must have this `status` unless that is None."""
     with start_job(source, pes, args, **options) as job:
-        result = job.finish(timeout, linger=5 if pes is None else 0)
+        result = job.finish(timeout, linger=5 if pes is None else linger)
     assert status in (None, result.status), f"status {result.status}:\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
     return result
