@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from charmlike.lb import names
 from charmlike.runtime.balance.migration import Moves
 from charmlike.runtime.balance.rounds import Report
 from charmlike.runtime.errors import CharmlikeError
@@ -39,6 +40,19 @@ class LazyPlanner:
 
 
 def configure(pe: Pe, options: dict[str, list[str]]) -> None:
+    """If an option is wrong, the job ends before it begins."""
+    if "help" in options.get("+balancer", ()):
+        if pe.layout.pe == 0:
+            print(names.listing())
+        pe.ending.finish(0)
+        return
+    try:
+        apply(pe, options)
+    except CharmlikeError as error:
+        pe.ending.fail(f"charmlike: {error}", error)
+
+
+def apply(pe: Pe, options: dict[str, list[str]]) -> None:
     settings = Settings(options.get("+balancer", []), number(options, "+LBDebug") or 0, "+LBObjOnly" not in options)
     pe.rounds.planner = lazy = LazyPlanner(pe, settings)
     if settings.strategies and lazy.planner.needs_traffic and "+LBCommOff" not in options:

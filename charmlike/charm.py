@@ -198,7 +198,7 @@ class Charm:
         """Call it on this PE, outside any coroutine, no sooner than `secs` from now."""
         if not callable(callable_obj):
             raise CharmlikeError(f"a timer needs something to call, not {callable_obj!r:.80}")
-        name = getattr(callable_obj, "__qualname__", "timer")
+        name = getattr(callable_obj, "__qualname__", None) or getattr(callable_obj, "__name__", "timer")
         self._running.services.spawn(callable_obj, tuple(args), name, delay=secs)
 
     def startQD(self, callback: Callable[[], Any]) -> None:
@@ -241,7 +241,7 @@ class Charm:
 
     def checkpoint(self, dirname: str | os.PathLike[str], resume: Callable[[], object] | None = None) -> None:
         """Write the job to that folder and then call `resume`, as a restart from there does too."""
-        self._running.checkpoints.take(os.fspath(dirname), resume)
+        self._running.checkpoints.take(os.fsdecode(dirname), resume)
 
     # Monitoring
 

@@ -49,7 +49,10 @@ class Planner:
         order = np.lexsort((chares["slot"], chares["collection"]))
         chares = chares[order]
         loads = self.loads(chares, placement[order], reports)
-        chosen = lb.place(self.strategies[min(self.round, len(self.strategies) - 1)], loads)
+        try:
+            chosen = lb.place(self.strategies[min(self.round, len(self.strategies) - 1)], loads)
+        except lb.BadPlacement as error:
+            raise CharmlikeError(str(error)) from None
         self.round += 1
         self.last = chares, loads, chosen
 

@@ -7,9 +7,19 @@ from charmlike.lb import names
 
 if TYPE_CHECKING:
     from charmlike.lb.loads import Loads, pause_seconds, predicted_times
-    from charmlike.lb.strategy import Strategy, needs_traffic, place, strategy_named
+    from charmlike.lb.strategy import BadPlacement, Strategy, needs_traffic, place, strategy_named
 
-__all__ = ["Loads", "Strategy", "names", "needs_traffic", "pause_seconds", "place", "predicted_times", "strategy_named"]
+__all__ = [
+    "BadPlacement",
+    "Loads",
+    "Strategy",
+    "names",
+    "needs_traffic",
+    "pause_seconds",
+    "place",
+    "predicted_times",
+    "strategy_named",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -14,6 +14,10 @@ from charmlike.lb.loads import Integers, Loads
 Strategy = Callable[[Loads], ArrayLike]
 
 
+class BadPlacement(ValueError):
+    """A strategy's answer cannot be carried out."""
+
+
 def strategy_named(name: str = names.DEFAULT) -> Strategy:
     """A built-in strategy, or the function at `package.module:function` or `package.module.function`."""
     names.check(name)
@@ -38,7 +42,7 @@ def place(strategy: Strategy, loads: Loads) -> Integers:
     try:
         return _checked(answer, loads)
     except ValueError as error:
-        raise ValueError(f"the balancer {_name_of(strategy)} gave a bad placement: {error}") from None
+        raise BadPlacement(f"the balancer {_name_of(strategy)} gave a bad placement: {error}") from None
 
 
 def _checked(answer: ArrayLike, loads: Loads) -> Integers:

@@ -71,6 +71,7 @@ def forget_loads(elements, double ticks_per_second):
     for element in elements:
         element.earlier_seconds = element.load / ticks_per_second
         element.load = 0
+        element.unmovable -= element.unmovable > 0
 
 
 @cython.final

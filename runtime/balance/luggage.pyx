@@ -3,16 +3,21 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from charmlike.runtime.chares.classes cimport ChareClass
 from charmlike.runtime.chares.collection cimport SINGLES, Collection, Directory
 from charmlike.runtime.chares.delivery cimport Sweep, pack_call, unpack_call
-from charmlike.runtime.chares.element cimport Call, Element, new_call, new_element
+from charmlike.runtime.chares.element cimport Call, Element, new_call, new_element, set_traveller
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.mailbox cimport Handler
 from charmlike.runtime.scheduler.message cimport ARRIVAL, FLAG_A, Message, header_of
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.scheduler.tasks cimport Task
-from charmlike.runtime.sync.channels cimport set_travelling
+
+from functools import partial
+from pickle import loads
+
+from charmlike.runtime.balance.packing import Packing
+from charmlike.runtime.codec.pickling import Pickler
+from charmlike.runtime.codec.writer import travels_beside_pickle
 
 cdef enum:
     HAS_CLASS = FLAG_A
@@ -67,7 +72,7 @@ cpdef tuple record_of(Element element, list packed_calls):
 cpdef Element blank_element(Collection collection, uint64_t slot):
     """One to unpickle a record and a chare for."""
     cdef Element element = new_element(collection, slot)
-    set_travelling(element)
+    set_traveller(element)
     return element
 
 
@@ -101,34 +106,32 @@ cpdef int install(Element element, tuple record, object chare, bint moved) excep
 def send(Element element, int pe, dict queued):
     """Send a copy of the element, which stays as it is until `retire`."""
     cdef Collection collection = element.collection
-    cdef ChareClass chare_class = collection.chare_class
-    cdef Writer writer = collection.directory.post.compose(ARRIVAL, collection.id, element.slot)
-    cdef bint introduces = collection.form == SINGLES and pe not in chare_class.told
-    collection.write(writer)
-    if introduces:
-        writer.write_value(chare_class.cls)
+    cdef bint introduces = collection.form == SINGLES and pe not in collection.chare_class.told
     record = record_of(element, [pack_call(call) for call in calls_of(element, queued)])
-    measures = element.seats, element.load, element.earlier_seconds, element.size
-    set_travelling(element)
-    try:
-        writer.write_value((record, measures, element.chare))
-    finally:
-        set_travelling(None)
-    header_of(writer).flags = HAS_CLASS * introduces
-    collection.directory.post.send(writer, pe)
+    luggage = record, (element.seats, element.load, element.earlier_seconds, element.size), element.chare
+    pickled_class = Pickler(travels_beside_pickle).pack((collection.chare_class.cls,)) if introduces else None
+
+    def write():
+        cdef Writer writer = collection.directory.post.compose(ARRIVAL, collection.id, element.slot)
+        header_of(writer).flags = HAS_CLASS * introduces
+        collection.write(writer)
+        if introduces:
+            writer.write_value(pickled_class)
+        writer.pickles_views = True
+        writer.write_value(luggage)
+        return writer
+
+    collection.directory.post.send(Packing(element).run(write), pe)
 
 
 def unpicklable_attribute(Element element):
     """The name of the first, if there is one."""
-    set_travelling(element)
-    try:
-        for name, value in list(vars(element.chare).items()):
-            try:
-                element.collection.directory.post.codec.writer().write_value(value)
-            except Exception:
-                return name
-    finally:
-        set_travelling(None)
+    pickler = Pickler(travels_beside_pickle)
+    for name, value in list(vars(element.chare).items()):
+        try:
+            Packing(element).run(partial(pickler.pack, (value,)))
+        except Exception:
+            return name
 
 
 def stay(Element element):
@@ -172,14 +175,16 @@ cdef class Arrivals(Handler):
         cdef Element element = blank_element(collection, message.header.slot)
         try:
             if message.header.flags & HAS_CLASS:
-                collection.chare_class = directory.classes.adopt(message.read_value(), collection.descriptor.class_key)
+                data, beside = message.read_value()
+                (cls,) = loads(data, buffers=beside)
+                collection.chare_class = directory.classes.adopt(cls, collection.descriptor.class_key)
             collection.known_class()
             record, measures, chare = message.read_value()
             element.seats, element.load, element.earlier_seconds, element.size = measures
             install(element, record, chare, True)
         except Exception as error:
-            self.failed[collection.id, element.slot] = f"unpickling it raised {type(error).__name__}: {error}"
+            self.failed[collection.id, element.slot] = f"{type(error).__name__}: {error}"
         else:
             (<list>self.arrived.setdefault(collection, [])).append(element.slot)
-        set_travelling(None)
+        set_traveller(None)
         return 0

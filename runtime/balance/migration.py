@@ -1,10 +1,14 @@
 """Moving chares in a cut. A chare leaves only once its copy is whole on the other PE."""
 
+import gc
 import sys
 from collections.abc import Iterable
+from threading import get_ident
+from types import FunctionType, ModuleType
 from typing import Any
 
 from charmlike.runtime.balance import luggage
+from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.collection import Directory
 from charmlike.runtime.chares.delivery import relay
 from charmlike.runtime.chares.element import Call, Element
@@ -13,6 +17,8 @@ from charmlike.runtime.control.cut import Cut, Script
 from charmlike.runtime.control.placement import Placement, Routes
 from charmlike.runtime.control.waves import ROOT, Waves
 from charmlike.runtime.scheduler.services import FunctionCall, Services
+
+DEEPEST_HOLD, MOST_HELD = 6, 100
 
 Moves = dict[int, list[tuple[int, int, int]]]  # by PE, its chares' collection ids, slots and new PEs
 Failures = dict[tuple[int, int], str]
@@ -29,6 +35,7 @@ class Migration:
         self.wishing: dict[Element, None] = {}
         self.leaving: dict[Element, int] = {}
         self.packed: set[Call] = set()
+        self.failures: dict[Element, int] = {}
         self.explained: set[tuple[str, str]] = set()
         directory.migration = self
         services.listen(self.explain)
@@ -64,16 +71,17 @@ class Migration:
             return False
 
         queued = luggage.queued_calls(self.scheduler)
-        timed = self.chares_with_timers()
+        held = self.held_elsewhere()
         for element, pe in wanted.items():
             if pe == self.services.pe:
-                self.stay(element)
+                luggage.stay(element)
             elif element.active:
                 self.explain_suspended([element])
             elif element.collection.destroyed:
-                self.stay(element)
-            elif id(element.chare) in timed:
-                self.stay(element, "a timer is to call it")
+                luggage.stay(element)
+            elif id(element.chare) in held:
+                self.tell_user(element, "a timer or a thread holds it")
+                luggage.stay(element)
             else:
                 self.send(element, pe, queued)
         return bool(self.leaving)
@@ -82,25 +90,35 @@ class Migration:
         try:
             luggage.send(element, pe, queued)
         except Exception as error:
-            element.unmovable = not isinstance(error, MemoryError)
-            self.stay(element, self.why_unpicklable(element, error))
+            name = None if isinstance(error, MemoryError) else luggage.unpicklable_attribute(element)
+            reason = f"its attribute {name!r} cannot be pickled" if name else "pickling it failed"
+            self.give_up_on(element, reason, getattr(error, "cause", f"{type(error).__name__}: {error}"))
         else:
             self.leaving[element] = pe
             self.packed.update(queued.get(element, ()))
 
-    def why_unpicklable(self, element: Element, error: Exception) -> str:
-        if not isinstance(error, MemoryError) and (name := luggage.unpicklable_attribute(element)):
-            return f"its attribute {name!r} cannot be pickled ({str(error).partition(': ')[2] or error})"
-        return f"pickling it raised {type(error).__name__}: {error}"
+    def give_up_on(self, element: Element, reason: str, detail: str) -> None:
+        """The balancer tries again, ever more rarely."""
+        self.failures[element] = element.unmovable = min(128, 2 * self.failures.get(element, 0) or 1)
+        self.tell_user(element, reason, f" ({detail})")
+        luggage.stay(element)
 
-    def chares_with_timers(self) -> set[int]:
-        """A timer holds the object itself, and would call the one left behind."""
-        held: list[Any] = []
-        for task in (*self.scheduler.timers.tasks(), *self.scheduler.frozen):
-            if isinstance(task, FunctionCall):
-                cells = getattr(task.function, "__closure__", None) or ()
-                held += (getattr(task.function, "__self__", task.function), *task.args, *map(contents_of, cells))
-        return set(map(id, held))
+    def held_elsewhere(self) -> set[int]:
+        """The ids of objects that a timer or a thread would still use after their chare has left."""
+        tasks = [
+            task for task in (*self.scheduler.timers.tasks(), *self.scheduler.frozen) if type(task) is FunctionCall
+        ]
+        reached: set[int] = set()
+        layer: list[Any] = [(task.function, task.args) for task in tasks]
+        for thread, frame in sys._current_frames().items():
+            caller = None if thread == get_ident() else frame
+            while caller is not None:
+                layer.append(tuple(caller.f_locals.values()))
+                caller = caller.f_back
+        for _ in range(DEEPEST_HOLD):
+            layer = [held for holder in layer for held in held_by(holder) if id(held) not in reached]
+            reached.update(map(id, layer))
+        return reached
 
     def collect(self) -> tuple[Routes, Failures]:
         arrived, self.arrivals.arrived = self.arrivals.arrived, {}
@@ -116,8 +134,7 @@ class Migration:
         for element in list(leaving) if failed else ():
             if reason := failed.get((element.collection.id, element.slot)):
                 del leaving[element]
-                element.unmovable = True
-                self.stay(element, reason)
+                self.give_up_on(element, "unpickling it failed", reason)
         luggage.queued_calls(self.scheduler)
         staying = []
         for task in self.scheduler.frozen:
@@ -128,26 +145,19 @@ class Migration:
         self.scheduler.frozen = staying
         for element in leaving:
             luggage.retire(element)
+            self.failures.pop(element, None)
         return self.scheduler.post.sent != sent
-
-    def stay(self, element: Element, reason: str | None = None) -> None:
-        if reason is not None:
-            self.tell_user([element], reason)
-        luggage.stay(element)
 
     def explain_suspended(self, elements: Iterable[Element]) -> None:
         waiting = {task.element: task for task in self.scheduler.suspended.values() if isinstance(task, Call)}
-        alike: dict[str, list[Element]] = {}
         for element in elements:
             if element in waiting:
-                alike.setdefault(waiting[element].method.label, []).append(element)
-        for label, group in alike.items():
-            self.tell_user(group, f"its coroutine {label} is suspended")
+                self.tell_user(element, f"its coroutine {waiting[element].method.label} is suspended")
 
-    def tell_user(self, elements: list[Element], reason: str) -> None:
-        key = elements[0].collection.name, reason
+    def tell_user(self, element: Element, reason: str, detail: str = "") -> None:
+        key = element.collection.name, reason
         if key not in self.explained:
-            text = f"charmlike: {elements[0]} cannot move, and stays on PE {self.services.pe}: {reason}"
+            text = f"charmlike: {element} cannot move, and stays on PE {self.services.pe}: {reason}{detail}"
             if self.services.pe == ROOT:
                 self.explain(key, text)
             else:
@@ -160,8 +170,10 @@ class Migration:
             print(f"{text}. Others of its class that stay for this reason are not listed.", file=sys.stderr)
 
 
-def contents_of(cell: Any) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
+def held_by(holder: Any) -> list[Any]:
+    """Not through globals, classes or chares, which lead to everything."""
+    if isinstance(holder, FunctionType):
+        return [holder.__closure__, holder.__defaults__, holder.__kwdefaults__]
+    if isinstance(holder, type | ModuleType | Chare):
+        return []
+    return gc.get_referents(holder)[:MOST_HELD]

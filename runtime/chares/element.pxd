@@ -29,7 +29,7 @@ cdef class Element(Encodable):
     cdef public uint8_t destroyed
     cdef public uint8_t counted  # by its collection's reductions; an inserted element is not until ckDoneInserting
     cdef public uint8_t pinned
-    cdef public uint8_t unmovable  # it failed to pickle
+    cdef public uint8_t unmovable  # for so many more rounds, as it failed to pickle
     cdef public uint8_t indexless
     cdef public uint8_t uses_sync
     cdef public uint8_t at_sync
@@ -84,3 +84,5 @@ cdef inline Call new_call(Element element, Method method):
 
 
 cpdef Element element_of(object chare)
+cpdef set_traveller(Element element)
+cpdef Element traveller()

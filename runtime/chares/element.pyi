@@ -24,7 +24,7 @@ class Element:
     unseated: list[Any] | None
     deferred: list[Call] | None
     wish: int
-    unmovable: bool
+    unmovable: int
     uses_sync: bool
     at_sync: bool
 
@@ -40,4 +40,6 @@ class Call(Activation):
     relayed: bool
 
 def element_of(chare: object) -> Element: ...
+def set_traveller(element: Element | None) -> None: ...
+def traveller() -> Element: ...
 def hold_calls_with(holding_class: Callable[[Element], Holding]) -> None: ...

@@ -7,7 +7,7 @@ from cpython.object cimport PyObject_GenericSetAttr
 from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
 from charmlike.runtime.chares.proxy cimport element_proxy
 from charmlike.runtime.codec.tags cimport NONE
-from charmlike.runtime.codec.writer cimport Writer
+from charmlike.runtime.codec.writer cimport NEEDS_PICKLE, Writer
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.sync.futures cimport ENDS_LOAN
 
@@ -17,11 +17,22 @@ from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.tracebacks import Raised
 
 cdef object new_holding = None
+cdef Element travelling = None
 
 
 def hold_calls_with(holding_class):
     global new_holding
     new_holding = holding_class
+
+
+cpdef set_traveller(Element element):
+    """Name the chare that is being pickled or unpickled, for a move or a checkpoint."""
+    global travelling
+    travelling = element
+
+
+cpdef Element traveller():
+    return travelling
 
 
 cpdef Element element_of(object chare):
@@ -59,7 +70,7 @@ cdef class Element(Encodable):
     # A chare that is sent or pickled is only a copy of the object.
 
     cdef int encode(self, Writer writer) except -1:
-        return writer.write_tag(NONE)
+        return writer.write_tag(NONE) if travelling is None or travelling is self else NEEDS_PICKLE
 
     def __reduce__(self):
         return type(None), ()

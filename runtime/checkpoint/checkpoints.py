@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from charmlike.runtime.chares.collection import Directory
 from charmlike.runtime.chares.proxy import RemoteMethod
+from charmlike.runtime.checkpoint.futures import is_being_gathered, was_read
 from charmlike.runtime.control.cut import Cut, Request, Script
 from charmlike.runtime.control.ending import Ending
 from charmlike.runtime.control.quiescence import Quiescence
 from charmlike.runtime.control.waves import ROOT, Waves
 from charmlike.runtime.errors import CharmlikeError
-from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.scheduler.services import FunctionCall, Services
 from charmlike.runtime.scheduler.tasks import Task
 from charmlike.runtime.sync.futures import Future
+from charmlike.runtime.tracebacks import user_frames
 
 if TYPE_CHECKING:
     from charmlike.runtime.checkpoint.restoring import Restorer
@@ -42,6 +44,9 @@ class Checkpoints:
         self.when_done: Callable[[], None] | None = None
         self.failure: str | None = None
         self.restorer: Restorer | None = None
+        self.saved_resumes: list[Resume] = []
+        self.orphans: list[tuple[Future[Any], str]] = []
+        ending.unfinished = self.unread_orphan
         ending.before_exit = self.finish_pending
         services.listen(self.note_failure)
         waves.answer_with(self.obstacles, self.write, self.restore, self.restore_reductions, self.advance_reductions)
@@ -132,7 +137,12 @@ class Checkpoints:
 
         job = None
         if self.services.pe == ROOT:
-            job = {"resumes": resumes, "readonlies": self.opening.values(), "quiescence": self.quiescence.callbacks}
+            job = {
+                "resumes": self.unbegun_resumes() + resumes,
+                "awaited": self.awaited_by_entry(resumes),
+                "readonlies": self.opening.values(),
+                "quiescence": self.quiescence.callbacks,
+            }
         sys.stdout.flush()
         try:
             with self.services.activity("checkpoint"):
@@ -142,11 +152,35 @@ class Checkpoints:
         return self.scheduler.post.serial, list(map(tuple, chunks))
 
     def call(self, resumes: list[Resume]) -> None:
+        """A function stands in for the entry."""
         for resume in resumes:
             if isinstance(resume, Future | RemoteMethod):
-                self.services.soon(resume)
+                resume()
             else:
-                self.services.spawn(resume, (), getattr(resume, "__name__", "resume"), coroutine=True)
+                self.exempt.add(self.services.spawn(resume, (), getattr(resume, "__name__", "resume"), coroutine=True))
+
+    def unbegun_resumes(self) -> list[Resume]:
+        tasks = [task for task in self.scheduler.frozen if task in self.exempt and task.stack is None]
+        return [task.function for task in tasks if isinstance(task, FunctionCall)]
+
+    def awaited_by_entry(self, resumes: list[Resume]) -> list[tuple[Future[Any], str]]:
+        """After a restart nobody may be left to read these."""
+        found = [(resume, "the future given as resume") for resume in resumes if isinstance(resume, Future)]
+        for task in self.scheduler.suspended.values():
+            if task in self.exempt and isinstance(task.awaited, Future) and not is_being_gathered(task.awaited):
+                file, line, _ = user_frames(task.stack.gr_frame or sys._getframe())[-1]
+                place = f"{os.path.basename(file)}, line {line}"
+                found.append((task.awaited, f"the future that {task.describe()} was waiting for ({place})"))
+        return found + self.orphans
+
+    def unread_orphan(self) -> str | None:
+        for future, description in self.orphans:
+            if future.ready() and not was_read(future):
+                return (
+                    f"The job has nothing left to do, and nobody has read {description}. A restart skips the entry: "
+                    "move what it does after the checkpoint into the method or function given as resume."
+                )
+        return None
 
     # Restarting
 
@@ -156,6 +190,7 @@ class Checkpoints:
                 failure = f"Cannot restart from {folder}: {problems[0]}"
                 self.ending.fail(failure, CharmlikeError(failure))
                 return
+        self.call(self.saved_resumes)
         yield from self.cut.land()
         self.ending.supervisor.checkpointed(folder)
 
@@ -173,7 +208,7 @@ class Checkpoints:
         vars(self.opening.readonlies).update(job["readonlies"])
         if self.services.pe == ROOT:
             self.quiescence.callbacks += job["quiescence"]
-            self.call(job["resumes"])
+            self.saved_resumes, self.orphans = job["resumes"], job["awaited"]
         return None
 
     def restore_reductions(self) -> str | None:

@@ -11,8 +11,16 @@ from charmlike.runtime.sync.futures import fail_together
 cdef size_t FOR_GOOD = 1ULL << 48  # more loans than can ever be returned
 
 
+def is_being_gathered(Future future):
+    return future.in_broadcast and future.missing != 0
+
+
+def was_read(Future future):
+    return future.was_read
+
+
 def id_to_save(Future future):
-    if future.in_broadcast and future.missing:
+    if is_being_gathered(future):
         raise CharmlikeError(f"{future!r} is still being gathered")
     future.register()
     return future.id
@@ -23,7 +31,7 @@ def lent_futures(Futures futures):
     cdef Future future
     return {
         future.id: future for future in futures.table.values()
-        if future.lent and not future.is_copy and not (future.in_broadcast and future.missing)
+        if future.lent and not future.is_copy and not is_being_gathered(future)
     }
 
 

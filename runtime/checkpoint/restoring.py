@@ -10,13 +10,14 @@ from typing import Any
 from charmlike.runtime.balance import luggage
 from charmlike.runtime.chares.collection import Collection, Directory, Form
 from charmlike.runtime.chares.delivery import unpack_call
+from charmlike.runtime.chares.element import set_traveller
 from charmlike.runtime.chares.proxy import target_of
 from charmlike.runtime.checkpoint import store
 from charmlike.runtime.checkpoint.futures import future_for, is_owned, renumbered, set_state
 from charmlike.runtime.checkpoint.references import Restoring
 from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.reductions.reducers import install_reducers
 from charmlike.runtime.scheduler.services import Services
-from charmlike.runtime.sync.channels import set_travelling
 
 
 class Restorer:
@@ -48,11 +49,13 @@ class Restorer:
         """Everything but open reductions. Returns what belongs to the job as a whole."""
         self.services.scheduler.post.serial = self.manifest.serial + len(self.future_ids)
         condemned = self.restore_collections()
+        install_reducers(next(self.load_all("reducers")))
         job: dict[str, Any] = next(self.load_all("job"))
         by_collection: dict[int, list[store.Chunk]] = {}
         for chunk in self.chunks("chare"):
             by_collection.setdefault(chunk.topic[1], []).append(chunk)
-        for id, chunks in by_collection.items():
+        # Groups first, and in the order of their creation, as a chare may hold its PE's member of one.
+        for id, chunks in sorted(by_collection.items(), key=lambda item: (not self.is_group(item[0]), item[0])):
             collection = self.directory.collections[id]
             if collection is not None:  # or it is the interactive prompt's, and this job has none
                 (self.restore_group if collection.form == Form.GROUP else self.restore_elements)(collection, chunks)
@@ -64,6 +67,9 @@ class Restorer:
                     if is_owned(self.directory.futures, self.future_ids[id]):
                         set_state(future_for(self.directory.futures, self.future_ids[id]), self.load(data))
         return job
+
+    def is_group(self, id: int) -> bool:
+        return getattr(self.directory.collections[id], "form", None) == Form.GROUP
 
     def restore_collections(self) -> list[Collection]:
         """Returns those that were about to be destroyed."""
@@ -123,10 +129,10 @@ class Restorer:
             ((slot, data),) = self.read(chunk)
             luggage.blank_element(group, slot)
             calls = {name for name, *_ in self.load(data)[0][3]} - {"__init__", "updateGlobals"}
-            set_travelling(None)
+            set_traveller(None)
             if calls:
                 raise CharmlikeError(f"{group.name_of(slot)} has yet to run {min(calls)}, so it needs PE {slot}")
-        if not group.is_builtin:
+        if not group.is_builtin and not hasattr(group.proxy, "procNum"):  # a map has no state of its own
             fate = f"members from PE {self.pes} up are dropped" if lost else "new members are copies of the first"
             print(f"charmlike: the group of {group.name} had {self.manifest.pes} PEs; its {fate}", file=sys.stderr)
 
@@ -136,7 +142,7 @@ class Restorer:
         try:
             (*record, calls, pipes), chare = self.load(data)
         finally:
-            set_travelling(None)
+            set_traveller(None)
         calls = [
             (name, args, keywords, self.future_ids.get(reply, 0) if answers else 0, relayed)
             for name, args, keywords, reply, relayed in calls

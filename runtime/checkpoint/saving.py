@@ -1,18 +1,20 @@
 """What one PE writes."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from charmlike.runtime.balance import luggage
+from charmlike.runtime.balance.packing import Packing
 from charmlike.runtime.chares.collection import Collection, Directory, Form
 from charmlike.runtime.chares.element import Call, Element
 from charmlike.runtime.checkpoint.futures import lent_futures, state_of
 from charmlike.runtime.checkpoint.references import CheckpointPickler
 from charmlike.runtime.checkpoint.store import Topic
 from charmlike.runtime.errors import CharmlikeError
+from charmlike.runtime.reductions.reducers import custom_reducers
 from charmlike.runtime.scheduler.services import FunctionCall
 from charmlike.runtime.scheduler.tasks import Task
-from charmlike.runtime.sync.channels import set_travelling
 
 Record = tuple[Topic, int, bytes]
 
@@ -28,7 +30,9 @@ def obstacles(directory: Directory, exempt: set[Task | None]) -> list[str]:
     if scheduler.interrupted is not None and scheduler.interrupted not in exempt:
         found.append(f"{scheduler.interrupted.describe()} has not returned")
     waiting = [task for task in (*scheduler.timers.tasks(), *scheduler.frozen) if isinstance(task, FunctionCall)]
-    found += [f"a timer or task is to call {task.describe()}" for task in waiting if task.stack is None]
+    found += [
+        f"a timer or task is to call {task.describe()}" for task in waiting if task.stack is None and task not in exempt
+    ]
     for collection in directory.collections.values():
         found += [f"calls wait for {collection.name_of(slot)} to be inserted" for slot in collection.early]
     for team in directory.teams.table.values():
@@ -43,13 +47,16 @@ def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) ->
 
     def dumps(what: object, value: object) -> bytes:
         try:
-            return pickler.dumps(value)
+            return (
+                Packing(what).run(partial(pickler.dumps, value)) if isinstance(what, Element) else pickler.dumps(value)
+            )
         except CharmlikeError as error:
             name = isinstance(what, Element) and what.chare is not None and luggage.unpicklable_attribute(what)
             culprit = f"the attribute {name!r} of {what}" if name else what
-            raise CharmlikeError(f"{culprit} cannot be saved: {str(error).partition(': ')[2] or error}") from None
+            raise CharmlikeError(f"{culprit} cannot be saved: {getattr(error, 'cause', error)}") from None
 
     if job is not None:
+        yield ("reducers",), 0, dumps("a custom reducer", custom_reducers())
         yield ("job",), 0, dumps("a readonly value or a callback", job)
     collections = [known for known in directory.collections.values() if known.chare_class is not None]
     for collection in collections:
@@ -59,11 +66,7 @@ def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) ->
     queued = luggage.queued_calls(directory.scheduler)
     for collection in collections:
         for slot, element in sorted(collection.elements.items()):
-            set_travelling(element)
-            try:
-                data = dumps(element, contents(element, luggage.calls_of(element, queued)))
-            finally:
-                set_travelling(None)
+            data = dumps(element, contents(element, luggage.calls_of(element, queued)))
             yield ("chare", collection.id, bool(element.counted)), slot, data
 
     for team in directory.teams.table.values():

@@ -14,5 +14,6 @@ cdef object read_array(Envelope envelope, char** cursor, bint may_keep)
 cdef int write_scalar(Packet packet, object scalar) except -1
 cdef object read_scalar(char** cursor)
 cdef object copy_array(object array)
+cdef bint owns_data(object array) noexcept
 cdef bint are_alike(object first, object second) noexcept
 cdef object small_numbers_as_array(object sequence)

@@ -124,6 +124,10 @@ cdef object copy_array(object array):
     return PyArray_NewCopy(<PyArrayObject*>array, NPY_KEEPORDER)
 
 
+cdef bint owns_data(object array) noexcept:
+    return PyArray_FLAGS(<PyArrayObject*>array) & NPY_ARRAY_OWNDATA
+
+
 cdef bint are_alike(object first, object second) noexcept:
     """Whether both are plain arrays of one shape and the very same dtype."""
     cdef PyArrayObject* one = <PyArrayObject*>first

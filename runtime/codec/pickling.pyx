@@ -12,6 +12,13 @@ from charmlike.runtime.codec.exceptions import reduce_exception
 from charmlike.runtime.errors import ArgumentError, BacklogError
 
 PLACEHOLDER = bytearray(1)
+cdef object first_reducer = None
+
+
+def reduce_first_with(reducer):
+    """For a time, offer every object to that function, which may return NotImplemented."""
+    global first_reducer
+    first_reducer = reducer
 
 
 def same(value):
@@ -44,7 +51,9 @@ class Pickler(pickle.Pickler):
         except (ByValue, BacklogError):
             raise
         except Exception as error:
-            raise ArgumentError(f"cannot send {culprit(values)}: {error}") from None
+            refusal = ArgumentError(f"cannot send {culprit(values)}: {error}")
+            refusal.cause = f"{type(error).__name__}: {error}"
+            raise refusal from None
         finally:
             self.beside = []
             self.file.seek(0)
@@ -52,6 +61,8 @@ class Pickler(pickle.Pickler):
             pickler.clear_memo()
 
     def reducer_override(self, value):
+        if first_reducer is not None and (reduced := first_reducer(value)) is not NotImplemented:
+            return reduced
         if isinstance(value, (type, FunctionType)):
             if value.__module__ == "builtins" or portable_name(value) is not None:
                 return NotImplemented
@@ -86,6 +97,8 @@ def by_value_pickler():
             self.plain = plain
 
         def reducer_override(self, value):
+            if first_reducer is not None and (reduced := first_reducer(value)) is not NotImplemented:
+                return reduced
             if isinstance(value, CodeType):
                 return reduce_code(value)
             if isinstance(value, (type, FunctionType)):

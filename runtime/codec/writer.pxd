@@ -10,12 +10,14 @@ from charmlike.runtime.transport.base cimport Packet, reserve
 
 cdef enum:
     FEW_SEEN = 16
+    NEEDS_PICKLE = 1  # what `write` returns in place of 0
 
 
 @cython.final
 cdef class Writer(Packet):
     cdef list loans
     cdef bint mutable  # whether two receivers need copies of their own
+    cdef bint pickles_views  # for the next values alone
     cdef bint has_records
     cdef int needs_whole  # inside a key, set or named tuple, which can be built only from finished objects
     cdef PyObject* seen[FEW_SEEN]

@@ -16,10 +16,20 @@ from cpython.unicode cimport PyUnicode_DATA
 from libc.stdint cimport int32_t, int64_t
 
 from charmlike.runtime.codec cimport tags
-from charmlike.runtime.codec.arrays cimport OTHER, PLAIN_ARRAY, PLAIN_SCALAR, numpy_kind, write_array, write_scalar
+from charmlike.runtime.codec.arrays cimport (
+    OTHER,
+    PLAIN_ARRAY,
+    PLAIN_SCALAR,
+    numpy_kind,
+    owns_data,
+    write_array,
+    write_scalar,
+)
 from charmlike.runtime.codec.definitions cimport ATTRIBUTES, OPAQUE, Shape, portable_name, shape_of
 
 from types import FunctionType
+
+from charmlike.runtime.errors import ArgumentError
 
 
 cdef extern from "Python.h":
@@ -27,7 +37,6 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_COMPACT_ASCII(object text)
 
 cdef enum:
-    NEEDS_PICKLE = 1
     DEEPEST = 48
     SHORT = 48  # text shorter than this is cheaper to write again than to look up
     ONLY_OURS = 2  # references to an object that only its container and this module hold
@@ -66,11 +75,13 @@ cdef class Writer(Packet):
                 del self.loans[loans:]
                 self.write_pickled(tuple([<object>values[number] for number in range(count)]))
                 break
+        self.pickles_views = False
         if self.seen_count:
             self.forget_seen()
         return 0
 
     cdef int write_pickled(self, tuple values) except -1:
+        self.pickles_views = False
         if self.pickler is None:
             from charmlike.runtime.codec.pickling import Pickler
             self.pickler = Pickler(travels_beside_pickle)
@@ -79,7 +90,8 @@ cdef class Writer(Packet):
         data, beside = self.pickler.pack(values)
         self.needs_whole = 0
         self.write_bytes(tags.PICKLED, data, len(data))
-        self.write_container(beside, 0)
+        if self.write_container(beside, 0):
+            raise ArgumentError("cannot send a part of another chare's record")
         return 0
 
     cdef int write(self, object value, int depth) except -1:
@@ -129,6 +141,8 @@ cdef class Writer(Packet):
         cdef int numpy = numpy_kind(value)
         if numpy == PLAIN_ARRAY:
             self.mutable = True
+            if self.pickles_views and not owns_data(value):
+                return NEEDS_PICKLE
             if self.repeats(value):
                 return 0
             self.write_tag(tags.ARRAY)

@@ -30,6 +30,7 @@ class Ending:
         self.others = [pe for pe in range(services.pes) if pe != services.pe]
         self.pid = os.getpid()
         self.on_failure: Callable[[str, BaseException | None], None] = self.fail
+        self.unfinished: Callable[[], str | None] = lambda: None  # why a job at rest has not done its work
         self.before_exit: Callable[[], None] = lambda: None
         self.scheduler.on_error = self.handle_error
         services.listen(self.stop)
@@ -101,6 +102,8 @@ class Ending:
             pass
         elif waiting:
             self.on_failure(f"Deadlock: every PE is idle and nothing can wake one, but\n{waiting}", None)
+        elif reason := self.unfinished():
+            self.on_failure(reason, None)
         else:
             self.finish(0)
 

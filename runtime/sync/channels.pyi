@@ -3,7 +3,6 @@ from typing import Any
 
 from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.collection import Directory
-from charmlike.runtime.chares.element import Element
 from charmlike.runtime.chares.proxy import Proxy
 from charmlike.runtime.scheduler.mailbox import Handler
 
@@ -22,5 +21,3 @@ class Channel:
 
 class ChannelHandler(Handler):
     def __init__(self, directory: Directory) -> None: ...
-
-def set_travelling(element: Element | None) -> None: ...

@@ -9,7 +9,7 @@ from libc.stdint cimport uint64_t
 
 from charmlike.runtime.chares.collection cimport Collection, Directory
 from charmlike.runtime.chares.delivery cimport locate
-from charmlike.runtime.chares.element cimport element_of
+from charmlike.runtime.chares.element cimport Element, element_of, traveller
 from charmlike.runtime.chares.proxy cimport ONE, Proxy, element_proxy
 from charmlike.runtime.codec.reader cimport read_word
 from charmlike.runtime.codec.writer cimport Writer
@@ -24,7 +24,6 @@ from collections import deque
 from charmlike.runtime.errors import CharmlikeError
 
 cdef object EMPTY = object()
-cdef Element travelling = None
 
 
 @cython.final
@@ -167,25 +166,19 @@ cdef class Channel:
         return f"an item on its channel from {self.remote}"
 
     def __reduce__(self):
-        if self.element is not travelling:
+        if self.element is not traveller():
             raise CharmlikeError("a channel belongs to the chare that opened it, and cannot be sent to another")
         return reopen, (type(self), self.remote, self.id), vars(self)
 
 
 def install_pipes(dict opened, contents):
-    travelling.pipes = Pipes(opened, contents)
+    traveller().pipes = Pipes(opened, contents)
 
 
 def reopen(cls, Proxy remote, uint64_t id):
     cdef Channel channel = Channel.__new__(cls)
-    channel.attach(travelling, remote, id)
+    channel.attach(traveller(), remote, id)
     return channel
-
-
-cpdef set_travelling(Element element):
-    """Name the chare that is being pickled or unpickled, whose own channels may be."""
-    global travelling
-    travelling = element
 
 
 cdef class ChannelHandler(Handler):

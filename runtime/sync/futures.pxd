@@ -36,6 +36,7 @@ cdef class Future(Loan):
     cdef bint is_copy
     cdef bint subscribed
     cdef bint several
+    cdef bint was_read
     cdef bint in_broadcast
     cdef object value
     cdef object error

@@ -68,6 +68,7 @@ cdef class Future(Loan):
         """The value, or a list if there are several. Raises a value that is an exception."""
         if self.missing:
             self.wait(timeout)
+        self.was_read = True
         if self.unread is not None:
             (<Unread>self.unread).dismiss()
         if self.error is not None:
@@ -384,5 +385,6 @@ def send_outcome(int pe, Future future):
     header_of(writer).flags = OUTCOME
     writer.write_value((future.value, future.error))
     future.futures.post.send(writer, pe)
+    future.was_read = True
     if future.unread is not None:
         (<Unread>future.unread).dismiss()
