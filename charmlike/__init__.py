@@ -12,6 +12,7 @@ from charmlike.runtime.errors import (
     BacklogError,
     ChareIndexError,
     CharmlikeError,
+    LinkError,
     NotThreadedError,
     UnknownMethodError,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "CharmlikeError",
     "Future",
     "Group",
+    "LinkError",
     "NotThreadedError",
     "Proxy",
     "Reducer",

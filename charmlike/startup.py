@@ -13,7 +13,7 @@ from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 from charmlike import balancing
-from charmlike.launch.member import join  # importing it claims this PE's place, before a subprocess can
+from charmlike.launch.member import Member, join  # importing it claims this PE's place, before a subprocess can
 from charmlike.launch.options import split_runtime_options
 from charmlike.options import Options
 from charmlike.runtime.chares.chare import Chare
@@ -52,8 +52,7 @@ def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, re
     note_script_names()
     member = join()
     layout = member.layout
-    limit = options.message_memory or layout.memory // 2
-    transport = ShmTransport(member.transport_fd, layout.pe, layout.pes, layout.neighbours, limit)
+    transport = open_transport(member, options.message_memory or layout.memory // 2)
     pe = Pe(layout, transport, Recorder(member.profile_fd, layout.pe, layout.pes), member, readonlies)
     pe.activate()
     adopt(pe, getattr(member, "job_id", ""))
@@ -62,8 +61,21 @@ def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, re
     restart = runtime_options.get("+restart")
     pe.run(entry, args, os.path.abspath(restart[-1]) if restart else None)
     status = member.leave()
+    transport.close()
     release_user_objects(pe)
     raise SystemExit(status)
+
+
+def open_transport(member: Member, limit: int) -> ShmTransport:
+    layout = member.layout
+    if member.transport == "shm":
+        return ShmTransport(member.transport_fd, layout.pe, layout.pes, layout.neighbours, limit)
+    from charmlike.runtime.transport.connecting import connect, mpi, zeromq
+
+    wire = mpi() if member.transport == "mpi" else zeromq(layout, member.address, member.keys, member.exchange)
+    transport = connect(member.transport_fd, layout, limit, member.host_names, wire)
+    atexit.register(transport.close)  # however the PE ends, its thread must not outlive MPI
+    return transport
 
 
 def inspect(pe: Pe, frame: FrameType | None) -> dict[str, Any]:

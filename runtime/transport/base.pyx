@@ -182,6 +182,9 @@ cdef class Transport:
         """Whether there was an alert since the last call."""
         return False
 
+    def close(self):
+        """See the last packets off. Nothing is sent or received afterwards."""
+
     def send_frames(self, pes, frames):
         """Send one packet to each of those PEs."""
         cdef Packet packet = packet_of(self.heap, frames)

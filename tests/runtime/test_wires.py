@@ -14,8 +14,7 @@ import zmq
 from ends import LIMIT, WIRES, call_method, processes, receive
 from jobs import needs, wait_until
 
-from charmlike import BacklogError, CharmlikeError
-from charmlike.runtime.errors import LinkError
+from charmlike import BacklogError, CharmlikeError, LinkError
 from charmlike.runtime.transport.network import NetworkTransport
 from charmlike.runtime.transport.sockets import Sockets
 from charmlike.runtime.transport.zeromq import ZmqWire
