@@ -1,5 +1,6 @@
 """The `charmlike` command. Each subcommand imports only what it needs."""
 
+import os
 import sys
 
 from charmlike.launch import copies
@@ -13,8 +14,15 @@ usage: charmlike COMMAND [ARGUMENTS]
   top      watch a job or a recording in the terminal
   report   summarize a recording
 
+  submit   queue a job: charmlike submit +p4 ++timelimit 600 app.py ARGS
+  queue    list the waiting and running jobs; also queue configure, export and replay
+  cancel   cancel queued jobs
+  logs     print a queued job's output
+  wait     wait for queued jobs to end
+
 `charmlike COMMAND --help` describes each one."""
 VIEWER_COMMANDS = ("ps", "view", "top", "report")
+QUEUE_COMMANDS = ("submit", "queue", "cancel", "logs", "wait")
 
 
 def main() -> int:
@@ -30,7 +38,11 @@ def main() -> int:
     if command in VIEWER_COMMANDS:
         from charmlike.viz.commands import main as viewer_main
 
-        return viewer_main(command, arguments)
+        return viewer_main(command, arguments, _viewer_source)
+    if command in QUEUE_COMMANDS:
+        from charmlike.jobs.commands import main as queue_main
+
+        return queue_main(command, arguments)
     if command in ("-h", "--help", "help"):
         print(USAGE)
         return 0
@@ -43,6 +55,15 @@ def main() -> int:
     return 2
 
 
+def _viewer_source(name: str) -> str:
+    """The viewers know nothing of the queue, so its ids, such as q7, are translated for them."""
+    if name[:1] not in ("q", "s") or not name[1:].isdecimal() or os.path.isfile(name):
+        return name
+    from charmlike.jobs.commands import viewer_source
+
+    return viewer_source(name)
+
+
 def _advice(command: str, arguments: list[str]) -> str:
     import shlex
 
@@ -50,5 +71,5 @@ def _advice(command: str, arguments: list[str]) -> str:
 
     if command.startswith(("+", "-n", "-m")) or command.endswith(".py"):
         return f"did you mean `charmlike run {shlex.join([command, *arguments])}`?"
-    guess = nearest(command, ["run", *VIEWER_COMMANDS])
+    guess = nearest(command, ["run", *VIEWER_COMMANDS, *QUEUE_COMMANDS])
     return f"did you mean `charmlike {guess}`?" if guess else "`charmlike --help` lists the commands"

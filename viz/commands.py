@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from charmlike.viz import client
@@ -21,7 +22,8 @@ TOP_SECONDS = 0.5
 STARTING_SECONDS = 1.0  # an agent listens a moment after its job has begun
 
 
-def main(command: str, argv: list[str]) -> int:
+def main(command: str, argv: list[str], resolve: Callable[[str], str] = str) -> int:
+    """`resolve` turns any other name for a job into its id or its recording."""
     run = {"ps": ps, "view": view, "top": top, "report": report}[command]
     parser = argparse.ArgumentParser(prog=f"charmlike {command}", description=run.__doc__)
     if command != "ps":
@@ -40,7 +42,10 @@ def main(command: str, argv: list[str]) -> int:
         parser.add_argument("--html", metavar="OUT", help="write the viewer's page as one self-contained file")
         parser.add_argument("--perfetto", metavar="OUT", help="write a trace for ui.perfetto.dev")
     try:
-        run(parser.parse_args(argv))
+        options = parser.parse_args(argv)
+        if getattr(options, "source", None):
+            options.source = resolve(options.source)
+        run(options)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ProfileError, OSError) as error:

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
         cluster = _find_hosts(plan)
         # Where paths differ, only the hosts can tell whether the program is there.
         program = None if cluster and any(host.node.pathfix for host in cluster.hosts) else Program(plan.command)
-        _check_recording(plan.record)
+        check_recording(plan.record)
         file_limit = raise_file_limit(len(cluster.hosts) if cluster else plan.pes)
         if not cluster:
             bind(plan.bind)
@@ -179,7 +179,7 @@ def _open_standard_streams() -> None:
     os.close(descriptor)
 
 
-def _check_recording(path: str | None) -> None:
+def check_recording(path: str | None) -> None:
     if path is None:
         return
     if path.endswith(".py"):

@@ -32,7 +32,7 @@ class Node:
         return ours
 
 
-def expand(hosts: str) -> list[Node]:
+def expand(hosts: str, cpus: int = 1) -> list[Node]:
     """The hosts of `a,b[1-4]:2,me@c`, in the order given. A number after a colon is each one's ++cpus."""
     nodes = []
     for item in filter(None, map(str.strip, re.split(r",(?![^\[]*\])", hosts))):
@@ -45,17 +45,17 @@ def expand(hosts: str) -> list[Node]:
             raise UsageError(f"cannot read the hosts {item!r}: {error}") from None
         if len(names) > MOST_PES:
             raise UsageError(f"{item!r} names more than {MOST_PES} hosts")
-        nodes += [Node(name, _count(count) if colon else 1, parts[1]) for name in names]
+        nodes += [Node(name, _count(count) if colon else cpus, parts[1]) for name in names]
     if not nodes:
         raise UsageError(f"{hosts!r} names no host")
     return nodes
 
 
-def read(path: str, group: str | None = None) -> list[Node]:
-    """The hosts of one group of a node list: by default `main`, or the only one."""
+def read(path: str, group: str | None = None, cpus: int = 1) -> list[Node]:
+    """The hosts of one group of a node list: by default `main`, or the only one. `cpus` is for those that have none."""
     try:
         with open(path, encoding="utf-8-sig") as file:
-            groups = _groups(file.read().splitlines(), path)
+            groups = _groups(file.read().splitlines(), path, cpus)
     except OSError as error:
         raise UsageError(f"cannot read the node list {path}: {error.strerror}") from None
     except UnicodeError:
@@ -79,10 +79,10 @@ def merged(nodes: list[Node]) -> list[Node]:
     return list(found.values())
 
 
-def _groups(lines: list[str], path: str) -> dict[str, list[Node]]:
+def _groups(lines: list[str], path: str, cpus: int) -> dict[str, list[Node]]:
     groups: dict[str, list[Node]] = {}
     group = "main"
-    common: dict[str, Any] = {}  # the qualifiers before any group
+    common: dict[str, Any] = {"cpus": cpus}  # the qualifiers before any group
     current = common
     for number, line in enumerate(lines, 1):
         try:
