@@ -2,10 +2,15 @@
 
 import errno
 import os
+import subprocess
 import sys
+import warnings
 from contextlib import suppress
 
+from charmlike.jobs.store import private_file
+
 SCHEDULER = "scheduler.bell"
+LOG = "scheduler.log"
 
 
 def listen(path: str) -> int:
@@ -26,22 +31,18 @@ def ring(path: str, message: bytes = b"") -> bool:
     return True
 
 
-def wake_scheduler(folder: str, *, news: bool = True) -> None:
-    """Start the built-in scheduler unless one is running."""
-    if not ring(os.path.join(folder, SCHEDULER), b"!" if news else b""):
+def wake_scheduler(folder: str, *, news: bool = True) -> bool:
+    """Return whether one was running. If not, start the built-in one."""
+    if not (running := ring(os.path.join(folder, SCHEDULER), b"!" if news else b"")):
         spawn("scheduler", folder)
+    return running
 
 
 def spawn(module: str, folder: str, *arguments: str, stdin: int | None = None) -> None:
     """Start a process of the queue's, which holds nothing of the caller's: no terminal, pipe or working directory."""
-    import subprocess
-    import warnings
-
-    from charmlike.jobs.store import private_file
-
     command = [sys.executable, "-P", "-m", f"charmlike.jobs.{module}", folder, *arguments]
     with (
-        open(os.path.join(folder, "scheduler.log"), "ab", opener=private_file) as log,
+        open(os.path.join(folder, LOG), "ab", opener=private_file) as log,
         warnings.catch_warnings(action="ignore", category=ResourceWarning),  # subprocess reaps it at some later call
     ):
         given = subprocess.DEVNULL if stdin is None else stdin

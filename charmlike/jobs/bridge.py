@@ -177,18 +177,19 @@ class Bridge:
     def cancel_job(self, job_id: str) -> None:
         """One that runs gets SIGTERM and the grace period, and is CANCELLED when its processes have gone."""
         unstarted = [JobState.WAITING, JobState.STARTING]
-        if self.store.move(job_id, unstarted, JobState.CANCELLED, status=CANCELLED, started=None):
+        if self.store.move(job_id, unstarted, JobState.CANCELLED, status=CANCELLED, started=None, reason=None):
             self._tell_scheduler()
         else:
             bell.ring(self.store.file(self.job(job_id).id, "bell"), bytes([CANCEL]))
 
     def recover(self) -> bool:
         """Settle the jobs whose shepherds have died, and return whether there were any."""
+        unborn = f"its shepherd died before starting it; see {self.store.path(bell.LOG)}"
+        lost = "its shepherd was killed, or the machine went down"
         with self.store.transaction():
             orphans = [job.id for job in self.jobs(UNDER_WAY) if not bell.ring(self.store.file(job.id, "bell"))]
             for job_id in orphans:
-                lost = "its shepherd was killed, or the machine went down"
-                self.store.move(job_id, [JobState.STARTING], JobState.WAITING, part=None, started=None)
+                self.store.move(job_id, [JobState.STARTING], JobState.WAITING, part=None, started=None, reason=unborn)
                 self.store.move(job_id, UNDER_WAY, JobState.FAILED, status=FAILED, reason=lost)
         return bool(orphans)
 

@@ -172,7 +172,7 @@ def _final(backend: "Local | Slurm", job_id: str) -> Job:
     for job in _watch(backend, job_id):
         if job.state == JobState.WAITING and (obstacle := backend.obstacle(job)) and obstacle not in told:
             told.add(obstacle)
-            print(f"charmlike: job {job.id} {obstacle}", file=sys.stderr)
+            print(f"charmlike: job {job.id} waits: {printable(obstacle)}", file=sys.stderr)
     return job
 
 

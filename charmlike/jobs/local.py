@@ -18,6 +18,7 @@ class Local:
         self.bridge = Bridge()
         self.store = self.bridge.store
         self._refreshed = -1.0
+        self._restarts = 0
 
     def submit(self, arguments: Sequence[str]) -> str:
         job_id = self.bridge.add_job(arguments)
@@ -39,11 +40,14 @@ class Local:
         """Bring a killed scheduler back."""
         if time.monotonic() - self._refreshed >= 1 and any(map(self.store.has, UNFINISHED)):
             self._refreshed = time.monotonic()
-            bell.wake_scheduler(self.store.folder, news=self.bridge.recover())
+            running = bell.wake_scheduler(self.store.folder, news=self.bridge.recover())
+            self._restarts = 0 if running else self._restarts + 1
 
     def obstacle(self, job: Job) -> str | None:
+        if self._restarts > 5:
+            return f"the scheduler does not stay up; see {self.store.path(bell.LOG)}"
         cores = sum(host.cores for host in self.bridge.machine() if host.up)
-        return _shortage(job, cores) if job.cores > cores else None
+        return _shortage(job, cores) if job.cores > cores else job.reason
 
     def overview(self, jobs: list[Job]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         """Facts about the queue, and about some of the jobs."""

@@ -33,7 +33,7 @@ class Shepherd:
         self._deadline = 0.0
 
     def run(self, request: Request, cores: Cores) -> None:
-        with open(self._store.file(self._id, "out"), "ab", buffering=0, opener=private_file) as output:
+        with open(self._store.file(self._id, "out"), "wb", buffering=0, opener=private_file) as output:
             try:
                 launcher = self._launch(request, cores, output.fileno())
             except OSError as error:
@@ -79,14 +79,14 @@ class Shepherd:
         inbox = wire.Inbox(self._connection)
         self._deadline = time.monotonic() + limit
         killers = [launcher.terminate]
-        while not inbox.closed:  # the launcher holds its end until it exits
+        while not inbox.closed and launcher.poll() is None:
             left = self._deadline - time.monotonic()
             if left <= 0 and self._verdict:
                 (killers.pop() if killers else launcher.kill)()
                 self._deadline += _TIME_FOR_LAUNCHER
             elif left <= 0:
                 self._stop(JobState.TIMEOUT, Outcome(OUT_OF_TIME, f"charmlike: the time limit of {limit:g} s is up"))
-            elif 0 in select.select([0, self._connection.fileno()], [], [], min(left, 3600))[0]:
+            elif 0 in select.select([0, self._connection.fileno()], [], [], min(left, 5))[0]:
                 for order in os.read(0, 256):
                     if order == CANCEL:
                         self._stop(JobState.CANCELLED, Outcome(CANCELLED, "charmlike: the job was cancelled"))
@@ -94,6 +94,7 @@ class Shepherd:
                         self._signal(order)
             inbox.read()
         returncode = launcher.wait()
+        inbox.read()
         if message := inbox.pop():
             return Outcome(*message)
         return Outcome(FAILED, f"charmlike: the launcher {describe_end(returncode)}")
@@ -119,7 +120,7 @@ def main(folder: str, job_id: str) -> None:
     store = bridge.store
     with store.transaction():
         # On disk before any of the user's code runs, so that no crash can lead to a second run.
-        ours = store.move(job_id, [JobState.STARTING], JobState.RUNNING, started=time.time())
+        ours = store.move(job_id, [JobState.STARTING], JobState.RUNNING, started=time.time(), reason=None)
         work = (store.request(job_id), bridge.partition(bridge.job(job_id).partition or 0).cores) if ours else None
     if work:
         Shepherd(store, job_id).run(*work)

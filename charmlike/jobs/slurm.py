@@ -19,6 +19,7 @@ _SCRIPT = """\
 #!/bin/sh
 job={jobs}/s$SLURM_JOB_ID
 export CHARMLIKE_GAUGE="$job.gauge"
+rm -f "$job.end" "$job.gauge"  # a cluster that is set up afresh uses its numbers again
 started=$(date +%s.%N)
 trap : TERM
 {launcher} ++record "$job.profile" {arguments}
@@ -108,7 +109,7 @@ class Slurm:
 
     def obstacle(self, job: Job) -> str | None:
         reason = self._details.get(job.id, {}).get("reason")
-        return None if reason in (None, "Priority", "Resources") else f"is held up by Slurm: {reason}"
+        return None if reason in (None, "Priority", "Resources") else f"Slurm says {reason}"
 
     def overview(self, jobs: list[Job]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
         """Facts about the queue, and about some of the jobs."""

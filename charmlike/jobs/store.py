@@ -112,9 +112,10 @@ class Store:
             job_id = f"{self.prefix}{added.lastrowid}"
             if number is None:
                 self.execute("INSERT INTO requests VALUES (?, ?)", [added.lastrowid, json.dumps(request._asdict())])
+            link = self.file(job_id, "profile")
+            if os.path.islink(link) or (request.recording and os.path.exists(link)):  # from a number's earlier use
+                os.unlink(link)
             if request.recording:
-                if os.path.lexists(link := self.file(job_id, "profile")):
-                    os.unlink(link)
                 os.symlink(request.recording, link)
         return job_id
 

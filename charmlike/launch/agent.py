@@ -201,7 +201,7 @@ class Agent(Overseer):
                 return self._abort(Outcome(status_after(number), "charmlike: ended by SIGTERM"))
             await asyncio.sleep(0.05)  # a PE takes requests once it has joined
         for process in self._processes.values():
-            process.ask("signal", number)
+            process.pass_on(number)
 
     def _on_keeper(self, kind: str, pe: int, detail: Any) -> None:
         process = self._processes[pe]

@@ -162,18 +162,18 @@ class _LaunchedMember(Member):
     def _obey(self, request: wire.Message, frame: FrameType | None) -> None:
         if request[0] == "stop":
             raise SystemExit(request[1])
-        if request[0] == "signal":
-            _take_signal(request[1])
+        if request[0] == "terminate":
+            _terminate()
         elif self._snapshot:
             ticket.flush_output()
             self._send("snapshot", self._snapshot(frame))
 
 
-def _take_signal(number: int) -> None:
+def _terminate() -> None:
     """A program with no handler for SIGTERM unwinds, so that its `finally` blocks run and its files are flushed."""
-    if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
-        raise SystemExit(status_after(number))
-    signal.raise_signal(number)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        raise SystemExit(status_after(signal.SIGTERM))
+    signal.raise_signal(signal.SIGTERM)
 
 
 def join() -> Member:

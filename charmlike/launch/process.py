@@ -45,6 +45,13 @@ class Process:
         self.ask("stop", status)
         self.then(time_to_unwind, self.kill)
 
+    def pass_on(self, number: int) -> None:
+        """SIGTERM goes as a request, so that a PE with no handler for it can unwind."""
+        if number == signal.SIGTERM:
+            self.ask("terminate")
+        else:
+            self._signal(self.member_pid, number)
+
     def kill(self) -> None:
         self.killed = True
         self._signal(self.member_pid, signal.SIGKILL)

@@ -77,9 +77,10 @@ class Queue:
         return found
 
     def kill(self, module):
-        for process in self.processes(module):
+        for process in (found := self.processes(module)):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+        return len(found)
 
 
 @pytest.fixture

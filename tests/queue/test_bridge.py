@@ -52,6 +52,10 @@ def test_the_life_of_a_partition(queue, two_cores):
         bridge.signal_job(job, signal.SIGUSR1)  # before there is a PE to take it
         wait_until((queue.folder / "signalled").exists, 60)
         queue.started("a")
+        bridge.signal_job(job, signal.SIGSTOP)
+        wait_until(lambda: "stopped" in [process.status() for process in queue.processes()])
+        bridge.signal_job(job, signal.SIGCONT)
+        wait_until(lambda: "stopped" not in [process.status() for process in queue.processes()])
         (shepherd,) = queue.processes("charmlike.jobs.shepherd")
         shepherd.suspend()
         bridge.free_partition(partition)

@@ -12,7 +12,7 @@ def test_no_job_is_lost_or_run_twice_whenever_the_scheduler_is_killed(queue):
     queue.release()
     names = [f"job{number}" for number in range(8)]
     jobs = [queue.bridge.add_job(["gated.py", name]) for name in names]
-    chance = random.Random(8)
+    chance, kills = random.Random(8), 0
     while queue.bridge.jobs():
         before = queue.bridge.jobs()
         bell.wake_scheduler(str(queue.state))
@@ -20,9 +20,9 @@ def test_no_job_is_lost_or_run_twice_whenever_the_scheduler_is_killed(queue):
         while queue.bridge.jobs() == before and time.monotonic() < deadline:  # until it is in the middle of things
             time.sleep(0.001)
         time.sleep(chance.choice([0, 0.002, 0.02]))
-        queue.kill("charmlike.jobs.scheduler")
+        kills += queue.kill("charmlike.jobs.scheduler")
     queue("wait", *jobs)
-    assert sorted(queue.starts()) == names
+    assert sorted(queue.starts()) == names and kills >= 2
 
 
 def test_a_running_job_carries_on_and_is_picked_up_again(queue):

@@ -24,6 +24,7 @@ def test_submit_list_and_cancel(queue, cluster):
     wait_until(lambda: queue.listing("--to", "slurm")[wide]["utilization"], 60)
     jobs = queue.listing("--to", "slurm")
     assert (jobs[wide]["state"], jobs[wide]["hosts"], jobs[behind]["state"]) == ("running", "n[1-2]", "waiting")
+    assert jobs[wide]["started"] == pytest.approx(jobs[wide]["submitted"], abs=60)
     assert [line.split()[0] for line in queue("queue", "--to", "slurm").lines] == ["JOB", wide, behind]
     assert queue.listing()["jobs"] == []
     queue("cancel", "--to", "slurm", behind[1:], wide)
