@@ -1,0 +1,125 @@
+"""PEs that mpiexec starts, with each MPI."""
+
+import os
+import signal
+import sys
+from functools import partial
+
+import pytest
+from cluster.programs import CENSUS, CHATTER, SOLVER, pid_of, solvers_answer
+from jobs import CHARMLIKE, run_job, start_job, wait_until
+from members import joined
+
+import charmlike
+from charmlike.viz import client
+
+HOSTS = ["++hosts", "127.0.0.[2-3]", "++transport", "mpi"]
+
+
+def on_one_host(words):
+    return ["mpiexec", "-n", 2, *words]
+
+
+def on_two_hosts(words):
+    first, second = (["-n", 1, "env", f"CHARMLIKE_ADDRESS=127.0.0.{host}", *words] for host in (2, 3))
+    return ["mpiexec", *first, ":", *second]
+
+
+def test_mpiexec_starts_one_job(mpi):
+    source = "import subprocess, sys\n" + joined("""
+        assert member.exchange(pe) == [0, 1]
+        inner = "from charmlike import charm; charm.start(lambda args: print(charm.numPes()))"
+        print(pe, member.transport, subprocess.check_output([sys.executable, "-c", inner]))
+        member.exchange(None)
+        finish(3)
+    """)
+    result = run_job(source, None, status=3, env=mpi.env, through=on_one_host)
+    assert sorted(result.lines) == [r"0 shm b'1\n'", r"1 shm b'1\n'"]
+
+
+def test_a_job_on_two_hosts_can_be_watched(mpi):
+    with start_job(CHATTER, None, ["pass"], env=mpi.env, through=on_two_hosts) as job:
+        job.wait_for("acting")
+        ours = {str(process.pid) for process in job.processes()}
+        [found] = wait_until(lambda: ours & set(client.job_ids()))
+        wait_until(lambda: "job.py" in client.stack(found, 1))
+        (job.folder / "stop").touch()
+        assert job.finish(linger=5)[::2] == (0, "")
+
+
+@pytest.mark.parametrize("through", [on_one_host, on_two_hosts])
+def test_an_error_on_one_rank_ends_all(mpi, through):
+    result = run_job(CHATTER, None, ["1 / 0"], status=1, env=mpi.env, through=through)
+    assert result.stderr.count("ZeroDivisionError") == 1
+
+
+@pytest.mark.parametrize("imports", ["import charmlike", "import charmlike, mpi4py.MPI"])
+def test_an_error_before_the_start_ends_all(mpi, imports):
+    source = f"{imports}, os\nos.mkdir('first')\ncharmlike.charm.start(print)"
+    result = run_job(source, None, status=1, env=mpi.env, through=on_one_host)
+    assert "FileExistsError" in result.stderr
+
+
+def test_a_killed_rank_ends_all(mpi):
+    with start_job(CHATTER, None, env=mpi.env, through=on_two_hosts) as job:
+        job.wait_for("running")
+        os.kill(pid_of(job, 1), signal.SIGKILL)
+        assert job.finish(linger=10).status != 0
+
+
+def test_copies_that_cannot_join_say_why(mpis):
+    env = (
+        mpis("mpich").env
+        | {"MPI4PY_LIBMPI": "libmpi.so.40"}
+        | {"OMPI_MCA_btl": "self", "OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_pml": "ob1"}
+    )
+    result = run_job(CENSUS, None, status=1, env=env, through=on_one_host)
+    assert result.stdout == ""
+    assert result.stderr.count("2 copies of this program were started, but they cannot join") == 1
+    assert "Open MPI" in result.stderr
+
+
+def test_copies_without_mpi4py_say_why_unless_they_are_meant_to_be_alone(mpis):
+    options = {"files": {"mpi4py.py": "raise ImportError('No module named mpi4py')"}, "through": on_one_host}
+    env = mpis("mpich").env
+    assert "charmlike[mpi]" in run_job(CENSUS, None, status=1, env=env, **options).stderr
+    assert len(run_job(CENSUS, None, env=env | {"CHARMLIKE_ALONE": "1"}, **options).lines) == 2
+
+
+def test_copies_of_the_launcher_are_refused(mpis):
+    result = run_job(CENSUS, 2, status=2, env=mpis("mpich").env, through=on_one_host)
+    assert "2 separate jobs" in result.stderr
+
+
+def test_the_launcher_starts_mpiexec_and_retries(mpi):
+    with start_job(SOLVER, 2, [*HOSTS, "++retries", 1], files={"hold": ""}, env=mpi.env) as job:
+        job.wait_for("step 20")
+        os.kill(int(job.stdout.split()[1]), signal.SIGKILL)
+        wait_until(lambda: "retry" in job.stderr, what=job.stderr)
+        (job.folder / "hold").unlink()
+        result = job.finish(linger=5)
+    assert (result.status, result.lines[-1]) == (0, solvers_answer())
+
+
+def test_a_call(mpi, monkeypatch):
+    for name, value in mpi.env.items():
+        monkeypatch.setenv(name, value)
+
+    def main():
+        from mpi4py import MPI
+
+        return MPI.get_vendor()[0], MPI.COMM_WORLD.size, charmlike.charm.numHosts()
+
+    vendor = {"mpich": "MPICH", "openmpi": "Open MPI"}[mpi.name]
+    assert charmlike.run(main, pes=3, hosts="127.0.0.[2-3]", transport="mpi") == (vendor, 3, 2)
+
+
+@pytest.mark.parametrize("starter", ["mpiexec", "launcher"])
+def test_across_namespaces(mpi, network, starter):
+    start = {
+        "mpiexec": ["mpiexec", "-host", "h1:2,h2:1", "-n", 3, sys.executable],
+        "launcher": [*CHARMLIKE, "run", "+p3", "++hosts", "h1,h2", "++transport", "mpi"],
+    }[starter]
+    through = partial(network.on, "h3")
+    result = run_job(CENSUS, None, env=mpi.across(network), through=lambda words: through([*start, *words[1:]]))
+    assert result.lines == ["2 h1 h1 h2"]
