@@ -91,7 +91,9 @@ class Overlay:
 
     async def ask(self, host: int, question: dict[str, Any]) -> bytes:
         """Another host's answer. It never comes if a host on the way is dead, so the caller sets a time limit."""
-        return await self._deliver(Kind.QUESTION, host, json.dumps(question).encode(), repeat=None)
+        # A question that goes down is dropped if the child has not connected yet. One that goes up waits in the socket.
+        repeat = 2 * REPEAT_SECONDS if host else None
+        return await self._deliver(Kind.QUESTION, host, json.dumps(question).encode(), repeat)
 
     async def wait_for_children(self) -> None:
         """At the job's end, give the children a moment to hand in their last frames."""

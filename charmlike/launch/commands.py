@@ -9,13 +9,14 @@ import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
-from charmlike.launch import copies, launcher, orders
+from charmlike.launch import copies, orders
 from charmlike.launch.cluster import Cluster, Host
 from charmlike.launch.nodelist import Node
 from charmlike.launch.options import UsageError
 from charmlike.launch.orders import Orders, Post
 from charmlike.launch.program import executable
 from charmlike.launch.starter import Command
+from charmlike.launch.threads import share_cores
 
 # No prompt could be answered, with many hosts starting at once.
 SSH = ("ssh", "-T", "-x", "-o", "BatchMode=yes", "-o", "ConnectTimeout=8")
@@ -30,7 +31,7 @@ def for_hosts(cluster: Cluster, hosts: list[Host], job: Orders, posts: list[Post
         names = [post.name for post in posts]
         srun = ["srun", *_step(names), f"--ntasks={len(names)}", "--ntasks-per-node=1", "--whole", "--cpu-bind=none"]
         srun += ["--mpi=none", "--input=all", "--no-kill", "--kill-on-bad-exit=0", "--wait=0"]
-        feed = _feed(job, [host.node for host in hosts], posts, {})
+        feed = _feed(job, [host.node for host in hosts], posts, {"SSH_CONNECTION": ""})  # it is of the user's login
         return [Command("srun", [*srun, *_boot(hosts[0].node)], set(names), feed)]
     commands = []
     for host, post in zip(hosts, posts, strict=True):
@@ -80,10 +81,8 @@ def check_mpi(cluster: Cluster) -> None:
 
 def for_ranks(cluster: Cluster, hosts: list[Host], job: Orders, posts: list[Post]) -> list[Command]:
     """One MPI rank for each PE. The first on each host spawns its agent."""
-    environment = {
-        f"{library}_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1") for library in launcher.THREAD_COUNTS
-    }
-    environment |= {name: value for name, value in os.environ.items() if name != copies.ALONE}
+    share_cores(1)  # a rank can import NumPy before it learns of its neighbours
+    environment = {name: value for name, value in os.environ.items() if name != copies.ALONE}
     environment[orders.VARIABLE] = orders.encode(job, posts)
     program = job.command if job.command[0] != "-m" and executable(job.command[0]) else [sys.executable, *job.command]
     size = sum(len(post.pes) for post in posts)

@@ -68,7 +68,8 @@ class Head(Overseer):
         self._hub = Hub(self._endpoints(), self._on_host, self._on_silence)
         keys = [key.decode() for key in self._hub.keys]
         merged = os.path.sameopenfile(1, 2)
-        job = (str(os.getpid()), self._hub.endpoint, keys, plan.command, plan.verbose, plan.timeout, merged)
+        address = "" if all(post.head for post in posts) else network.own_address()
+        job = (str(os.getpid()), self._hub.endpoint, address, keys, plan.command, plan.verbose, plan.timeout, merged)
         self.orders = Orders(*job, orders.versions())
 
     @property

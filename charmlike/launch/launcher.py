@@ -15,13 +15,13 @@ from charmlike.launch.outcome import MISUSED, Outcome
 from charmlike.launch.plan import Plan, parse
 from charmlike.launch.program import Program
 from charmlike.launch.streams import Streams
+from charmlike.launch.threads import share_cores
 
 if TYPE_CHECKING:
     from charmlike.launch.cluster import Cluster
 
 # A socket to the process that started this launcher. It gets the outcome, and the job ends if it closes.
 CALLER = "CHARMLIKE_CALLER"
-THREAD_COUNTS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
 _ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _FILES_PER_PE = 4  # two pipes, a socket and a profile page
 _FILES_BESIDES = 32
@@ -141,7 +141,7 @@ def run_host(
         for unwanted in (listener, from_keeper, *agents_own):
             unwanted.close()
         streams.close_readers()
-        _share_cores(plan, cores)
+        share_cores(cores // plan.pes)
         linux.line_buffer_c_output()
         program.prepare()
         pe = keeper.fork_pes(pes, launcher, to_agent, streams.close_writers)
@@ -206,11 +206,3 @@ def raise_file_limit(pes: int) -> tuple[int, int]:
         raise UsageError(f"{pes} PEs need {needed} open files, but the limit is {hard}; raise it with `ulimit -n`")
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return soft, hard
-
-
-def _share_cores(plan: Plan, cores: int) -> None:
-    # The other libraries follow OMP_NUM_THREADS unless told otherwise, so a user who set it means them too.
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    threads = chosen if chosen.isdigit() else str(max(1, cores // plan.pes))
-    for library in THREAD_COUNTS:
-        os.environ.setdefault(f"{library}_NUM_THREADS", threads)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import sys
 import time
@@ -36,9 +37,10 @@ class LinkedAgent(Agent):
         self._where = f" on host {post.name}"
         self._keys = (orders.keys[0].encode(), orders.keys[1].encode())
         # ssh says which addresses it came from and to, which serves when the head could not resolve this host's name.
-        client, _, server, _ = os.environ.get("SSH_CONNECTION", "").split() or [""] * 4
+        ends = re.fullmatch(r"([\d.]+) \d+ ([\d.]+) \d+", os.environ.get("SSH_CONNECTION", ""))
+        client, server = ends.groups() if ends else (None, None)
         self._address = next(filter(network.is_own, filter(None, (post.address, server))), "") or network.own_address()
-        self._head = post.head or client or os.environ.get("SLURM_LAUNCH_NODE_IPADDR", "")
+        self._head = post.head or client or orders.likely_address
         self._endpoint = orders.endpoint.replace(network.ANY, self._head)
         self._words: defaultdict[str, asyncio.Queue[tuple[Any, ...]]] = defaultdict(asyncio.Queue)
         self._orphaned = False

@@ -1,5 +1,6 @@
 """Lists of hosts: charmrun's node list, a plain list, an MPI hostfile, and ranges such as `a,b[1-4]`."""
 
+import math
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -39,16 +40,24 @@ def expand(hosts: str, cpus: int = 1) -> list[Node]:
         pattern, colon, count = item.partition(":")
         if not (parts := _NAME.fullmatch(pattern)):
             raise UsageError(f"{item!r} is not a host's name or IPv4 address")
+        if _size(parts[2]) > MOST_PES:
+            raise UsageError(f"{item!r} names more than {MOST_PES} hosts")
         try:
             names = NodeSet(parts[2], resolver=RESOLVER_NOGROUP)
         except NodeSetException as error:
             raise UsageError(f"cannot read the hosts {item!r}: {error}") from None
-        if len(names) > MOST_PES:
-            raise UsageError(f"{item!r} names more than {MOST_PES} hosts")
         nodes += [Node(name, _count(count) if colon else cpus, parts[1]) for name in names]
     if not nodes:
         raise UsageError(f"{hosts!r} names no host")
     return nodes
+
+
+def _size(pattern: str) -> int:
+    """At most how many hosts it names. NodeSet would list them all to tell."""
+    return math.prod(
+        sum(abs(int(last or first) - int(first)) + 1 for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges))
+        for ranges in re.findall(r"\[(.*?)\]", pattern)
+    )
 
 
 def read(path: str, group: str | None = None, cpus: int = 1) -> list[Node]:

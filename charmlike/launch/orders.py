@@ -28,6 +28,7 @@ class Post(NamedTuple):
 class Orders(NamedTuple):
     job_id: str
     endpoint: str  # the head's
+    likely_address: str  # the head's, for a host that has no better idea
     keys: list[str]
     command: list[str]
     verbose: bool

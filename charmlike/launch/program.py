@@ -50,7 +50,7 @@ class Program:
         sys.argv[:] = [name, *arguments[1:]] if name == "-m" else self._command
         if name != "-m" and not self._code:
             _put_first_on_path(os.path.abspath(name))
-        elif not sys.flags.safe_path:
+        elif not os.environ.get("PYTHONSAFEPATH"):  # the flag itself may be ours, as in `python -P -m charmlike`
             _put_first_on_path(os.path.dirname(os.path.realpath(name)) if self._code else os.getcwd())
 
     def _begins_by_importing_numpy(self) -> bool:

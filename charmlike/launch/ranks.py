@@ -11,8 +11,9 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-from charmlike.launch import copies, linux, ticket, wire
+from charmlike.launch import copies, linux, orders, ticket, wire
 from charmlike.launch.outcome import FAILED
+from charmlike.launch.threads import share_cores
 
 ADDRESS = "CHARMLIKE_ADDRESS"
 _MPICH = "libmpi.so.12"
@@ -24,7 +25,6 @@ class _Rank(NamedTuple):
     name: str
     pid: int
     cores: set[int]
-    versions: dict[str, str]
     agent: str  # the name of the socket, should this rank be its host's first
 
 
@@ -40,11 +40,14 @@ def guard() -> None:
             mpi.COMM_WORLD.Abort(FAILED)
 
     def excuse() -> None:
-        if copies.this() and "mpi4py.MPI" not in sys.modules:
+        linked = any(name in os.environ for name in ("PMI_RANK", "PMIX_RANK"))  # or nobody can be waiting
+        if copies.this() and linked and "mpi4py.MPI" not in sys.modules:
             ticket.flush_output()
             with suppress(ImportError, RuntimeError):
                 _world().allgather(None)
 
+    if neighbours := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("MPI_LOCALNRANKS"):
+        share_cores(min((os.cpu_count() or 1) // int(neighbours), linux.usable_cores()))
     sys.excepthook = abort
     atexit.register(excuse)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -55,48 +58,36 @@ def enrol(copy: copies.Copy) -> None:
     """Join the other copies, and hold a ticket to this host's agent."""
     copies.stand_alone()
     world = _checked_world(copy)
-    from charmlike.launch import orders
-
     pe = world.Get_rank()
     name = f"agent/{os.getpid()}/{os.urandom(8).hex()}"
     spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "pid")]
     machine = (linux.boot_id(), *spaces, os.environ.get(ADDRESS))
-    me = _Rank(machine, socket.gethostname(), os.getpid(), os.sched_getaffinity(0), orders.versions(), name)
-    ranks: list[_Rank] = world.allgather(me)
-    if absent := [number for number, rank in enumerate(ranks) if rank is None]:
+    ranks = world.allgather(_Rank(machine, socket.gethostname(), os.getpid(), os.sched_getaffinity(0), name))
+    if absent := [str(number) for number, rank in enumerate(ranks) if rank is None]:
         speaker = next(number for number, rank in enumerate(ranks) if rank)
-        _stop(
-            f"PE {', '.join(map(str, absent))} ended without calling charm.start, which every PE must call",
-            pe == speaker,
-        )
-    ours, other = (
-        (orders.decode(copy.orders)[0].versions, "the launcher") if copy.orders else (ranks[0].versions, "PE 0")
-    )
-    for rank in ranks:
-        if difference := orders.difference(rank.versions, ours, other):
-            _stop(f"cannot start on host {rank.name}: {difference}", pe == 0)
-
-    if copy.orders:
-        hosts = [post.pes for post in orders.decode(copy.orders)[1]]
-        if any(len({ranks[member].machine for member in host}) > 1 for host in hosts):
-            _stop("MPI did not put the ranks on the hosts that were asked for", pe == 0)
-    else:
-        machines: dict[tuple[Any, ...], list[int]] = {}
-        for number, rank in enumerate(ranks):
-            machines.setdefault(rank.machine, []).append(number)
-        hosts = list(machines.values())
+        _stop(f"PE {', '.join(absent)} ended without calling charm.start, which every PE must call", pe == speaker)
+    job, posts = orders.decode(copy.orders) if copy.orders else (None, [])
+    hosts = [post.pes for post in posts] or _by_machine(ranks)
+    if any(len({ranks[member].machine for member in host}) > 1 for host in hosts):
+        _stop("MPI did not put the ranks on the hosts that were asked for", pe == 0)
     host = next(host for host in hosts if pe in host)
+    if job or len(hosts) > 1:
+        versions = world.allgather(orders.versions() if pe == host[0] else None)
+        ours, other = (job.versions, "the launcher") if job else (versions[0], f"host {ranks[0].name}")
+        for first, *_ in hosts:
+            if difference := orders.difference(versions[first], ours, other):
+                _stop(f"cannot start on host {ranks[first].name}: {difference}", pe == 0)
+
+    agent = 0
     try:
         text = copy.orders or (_appoint_head(world, ranks, hosts) if len(hosts) > 1 else None)
-        bind = next(post.bind for post in orders.decode(text)[1] if pe in post.pes) if text else []
-        if bind:
+        if bind := next((post.bind for post in posts if pe in post.pes), None):
             linux.bind(bind)
-        agent = 0
         if pe == host[0]:
             cores = bind or sorted(set().union(*(ranks[member].cores for member in host)))
             agent = _spawn_agent(name, {member: ranks[member].pid for member in host}, cores, text)
     except (OSError, ValueError) as error:
-        print(f"charmlike: cannot start on host {me.name}: {error}", file=sys.stderr, flush=True)
+        print(f"charmlike: cannot start on host {ranks[pe].name}: {error}", file=sys.stderr, flush=True)
         world.Abort(FAILED)
     agent = world.allgather(agent)[host[0]]  # and now every agent's socket is there
     held = ticket.Ticket(pe, ranks[host[0]].agent, os.getpid())
@@ -104,6 +95,13 @@ def enrol(copy: copies.Copy) -> None:
     os.environ[ticket.MARK] = str(agent)
     signal.signal(signal.SIGINT, lambda number, frame: os.kill(agent, wire.INTERRUPT))
     atexit.register(_part, held)
+
+
+def _by_machine(ranks: list[_Rank]) -> list[list[int]]:
+    machines: dict[tuple[Any, ...], list[int]] = {}
+    for number, rank in enumerate(ranks):
+        machines.setdefault(rank.machine, []).append(number)
+    return list(machines.values())
 
 
 def _world() -> Any:
@@ -171,11 +169,11 @@ def _appoint_head(world: Any, ranks: list[_Rank], hosts: list[list[int]]) -> str
     return str(world.bcast(text))
 
 
-def _spawn_agent(name: str, pids: dict[int, int], cores: list[int], orders: str | None) -> int:
+def _spawn_agent(name: str, pids: dict[int, int], cores: list[int], text: str | None) -> int:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(linux.abstract_address(name))
         listener.listen(len(pids))
-        pid, connection = _spawn("agent", sys.argv, pids, cores, orders, listener.fileno(), inherited=listener.fileno())
+        pid, connection = _spawn("agent", sys.argv, pids, cores, text, listener.fileno(), inherited=listener.fileno())
         connection.close()
     return pid
 

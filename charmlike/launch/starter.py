@@ -1,6 +1,7 @@
 """A process through which the head starts hosts: a remote shell, srun, mpiexec, or Python itself."""
 
 import asyncio
+import ctypes  # noqa: F401 - or each child would import it, between fork and exec
 import json
 import os
 import signal
@@ -43,6 +44,7 @@ class Starter:
         self._say = say
         self._last_words: deque[str] = deque(maxlen=_LINES_KEPT)
         self._unfinished = b""
+        self._fed = False
         self._process: subprocess.Popen[bytes] | None = None
         self._task = asyncio.create_task(self._follow(on_end))
 
@@ -91,6 +93,7 @@ class Starter:
                 while data:
                     await ready(descriptor, writing=True)
                     data = data[os.write(descriptor, data) :]
+            self._fed = True
 
     def _read(self) -> None:
         assert self._process and self._process.stdout
@@ -113,6 +116,8 @@ class Starter:
     async def end(self, in_good_order: bool) -> None:
         """Wait for it to go, and see that it does."""
         await asyncio.wait([self._task], timeout=TIME_TO_FINALIZE if in_good_order else 0)
+        if self._process and self._process.stdin and self._fed:
+            self._process.stdin.close()
         for number in (signal.SIGTERM, signal.SIGKILL):
             if self._process and not self._task.done():
                 with suppress(ProcessLookupError):

@@ -63,6 +63,7 @@ async def run_tries(plan: Plan, cluster: Cluster, caller: socket.socket | None) 
     if call:
         with open(call[1], "wb") as file:
             file.write(head.reply)
+            file.seek(0)  # the caller shares this position
     return outcome
 
 

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from charmlike.launch import linux, wire
@@ -45,6 +46,9 @@ class Watch:
         async with self._starting:
             if self._monitor is None:
                 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy would start an idle thread for each core
+                if self.tree:  # on a slow file system these take seconds, for which the links must not fall silent
+                    for name in ("charmlike.viz.monitor", "charmlike.viz.overlay"):
+                        await asyncio.to_thread(import_module, name)
                 from charmlike.viz.monitor import JobInfo, Monitor, Tree
 
                 job, tree = JobInfo(self.job_id, *self._job), Tree(*self.tree) if self.tree else None

@@ -56,11 +56,11 @@ class Network:
         """Kill every process of a host at one stroke."""
         ours = os.readlink(f"/proc/{self._pids[name]}/ns/net")
         assert ours != os.readlink("/proc/self/ns/net")
+        spared = (self._pids[name], psutil.Process(self._pids[name]).ppid()) if sparing_sshd else ()
         doomed = []
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
-                spared = sparing_sshd and process.pid == self._pids[name]
-                if not spared and os.readlink(f"/proc/{process.pid}/ns/net") == ours:
+                if process.pid not in spared and os.readlink(f"/proc/{process.pid}/ns/net") == ours:
                     process.suspend()
                     doomed.append(process)
         for process in doomed:

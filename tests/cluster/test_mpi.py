@@ -14,6 +14,7 @@ import charmlike
 from charmlike.viz import client
 
 HOSTS = ["++hosts", "127.0.0.[2-3]", "++transport", "mpi"]
+WAIT = "while not os.path.exists('stop'): time.sleep(0.01)"
 
 
 def on_one_host(words):
@@ -38,11 +39,11 @@ def test_mpiexec_starts_one_job(mpi):
 
 
 def test_a_job_on_two_hosts_can_be_watched(mpi):
-    with start_job(CHATTER, None, ["pass"], env=mpi.env, through=on_two_hosts) as job:
+    with start_job(CHATTER, None, [WAIT], env=mpi.env, through=on_two_hosts) as job:
         job.wait_for("acting")
         ours = {str(process.pid) for process in job.processes()}
         [found] = wait_until(lambda: ours & set(client.job_ids()))
-        wait_until(lambda: "job.py" in client.stack(found, 1))
+        wait_until(lambda: "in act" in client.stack(found, 1))
         (job.folder / "stop").touch()
         assert job.finish(linger=5)[::2] == (0, "")
 

@@ -168,7 +168,8 @@ def test_closed_standard_streams():
 
 
 def test_launching_from_python(tmp_path, capsys):
-    (tmp_path / "job.py").write_text(joined("print('hello'); finish(3)"))
+    (tmp_path / "job.py").write_text("import mine\n" + joined("print('hello'); finish(3)"))
+    (tmp_path / "mine.py").touch()
     assert launch(["+p2", str(tmp_path / "job.py")]) == 3
     assert launch(["++veiw"]) == 2
     out, err = capsys.readouterr()
