@@ -25,6 +25,7 @@ from charmlike.launch.streams import Streams
 from charmlike.launch.timing import LONGEST_SILENCE
 from charmlike.launch.watch import Watch
 
+_STAGES = ("hello", "picture", "idle", "done", "bye")
 _TIME_TO_START = 60.0
 _TIME_FOR_PICTURE = 5.0
 # When a PE dies, others may report their lost connection to it before its own agent reports the cause.
@@ -58,7 +59,7 @@ class Head(Overseer):
         self._hosts = tuple(tuple(post.pes) for post in posts)
         self._watch = Watch(plan.command, self._hosts, 1, {}, -1, lambda pe: None)
         self._awaited = set(range(len(posts)))
-        self._said: dict[str, dict[int, tuple[Any, ...]]] = {kind: {} for kind in ("hello", "picture", "idle", "done")}
+        self._said: dict[str, dict[int, tuple[Any, ...]]] = {kind: {} for kind in _STAGES}
         self._news = asyncio.Event()
         self._offers: dict[int, bytes] = {}
         self._unacknowledged: dict[tuple[int, int], int] = {}
@@ -116,6 +117,9 @@ class Head(Overseer):
         self._hub.send_all("bye" if self.started else "dismissed")
         clean = self.started and not (self._transport == "mpi" and self._stopping_all)
         await asyncio.gather(*(starter.end(clean and not starter.hosts & self.lost) for starter in self._starters))
+        if not self._starters:  # a link that closes may take its last message with it
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._until(partial(self._all_said, "bye")), LONGEST_SILENCE)
         self._hub.close()
         self._flush_report()
         await self._finish_output()

@@ -140,6 +140,7 @@ class LinkedAgent(Agent):
             self._pass_output_up()
             self._send("done", self._scripts_status(), reply)
             await self._word("bye")
+            self._send("bye")
 
     def _on_head(self, kind: str, *details: Any) -> None:
         match kind:
