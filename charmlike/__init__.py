@@ -15,6 +15,8 @@ from charmlike.runtime.errors import (
     LinkError,
     NotThreadedError,
     UnknownMethodError,
+    WindowBoundsError,
+    WindowError,
 )
 from charmlike.runtime.reductions.reducers import Reducer
 from charmlike.runtime.sync.channels import Channel
@@ -38,6 +40,9 @@ __all__ = [
     "Proxy",
     "Reducer",
     "UnknownMethodError",
+    "Window",
+    "WindowBoundsError",
+    "WindowError",
     "charm",
     "coro",
     "readonlies",
@@ -49,6 +54,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from charmlike.launch.call import run as run
+    from charmlike.windows import Window
 else:
 
     def __getattr__(name: str) -> Any:
@@ -56,4 +62,8 @@ else:
             from charmlike.launch.call import run
 
             return run
+        if name == "Window":
+            from charmlike.windows import Window
+
+            return Window
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

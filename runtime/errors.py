@@ -49,6 +49,18 @@ class ArgumentError(CharmlikeError, TypeError):
     __module__ = "charmlike"
 
 
+class WindowError(CharmlikeError):
+    """A window was used in a way that cannot work."""
+
+    __module__ = "charmlike"
+
+
+class WindowBoundsError(WindowError, IndexError):
+    """An operation would reach outside its target's memory."""
+
+    __module__ = "charmlike"
+
+
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """The end of a message about a name that may be misspelt."""
     from difflib import get_close_matches

@@ -9,6 +9,9 @@ APPS = Path(__file__).parent.parent / "apps"
 CASES = {
     "jacobi": ("--size 23 --tolerance 1e-3 --seconds 0", "= channel.recv()", "= channel.recv() * 0.999"),
     "knapsack": ("--items 25 --grain 5", "searcher.explore(", "dict(a=searcher).get(0, lambda *a, **k: 0)("),
+    "hashtable": ("--keys 500", "window.put(key, owner, cell)", "pass"),
+    "exchange": ("--members 5 --rounds 10", "start + 1 + used", "start + 1"),
+    "fft3d": ("--size 10", "np.s_[number, :, :]", "np.s_[-number, :, :]"),
     "queens": ("--size 8", "sum(counts.get())", "sum(counts.get()[1:])"),
     "pic": (
         "--particles 2000 --patches 12 --seconds 0 --balance-after 0 +balancer RotateLB",

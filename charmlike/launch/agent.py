@@ -41,6 +41,7 @@ class Agent(Overseer):
         self._processes = {pe: Process(pe) for pe in pes}
         self._transport = linux.anonymous_file("transport")
         self._windows = linux.anonymous_file("windows")
+        self._serving_windows = False
         self._stack = linux.anonymous_file("stack")
         self._pages = {pe: linux.anonymous_file("profile") for pe in pes}
         self._call: list[int] = []  # the request and the reply of `charmlike.run`, where PEs cannot inherit them
@@ -164,6 +165,8 @@ class Agent(Overseer):
             if len(self._offers) == len(self._processes):
                 offers, self._offers = self._offers, {}
                 self._on_offers(offers)
+        elif kind == "windows" and not self._serving_windows:
+            self._serve_windows()
         elif kind == "checkpointed":
             self._on_checkpoint(details[0])
         elif kind == "snapshot" and not process.snapshot.done():
@@ -171,6 +174,16 @@ class Agent(Overseer):
         elif kind == "left":
             process.left = True
             process.then(TIME_TO_FINALIZE, lambda: self._give_up_on(process))
+
+    def _serve_windows(self) -> None:
+        from charmlike.launch import rma_server
+
+        def fail(error: Exception) -> None:
+            outcome = Outcome(FAILED, f"charmlike: cannot serve windows on {self._place.address}: {error!r}")
+            self._loop.call_soon_threadsafe(self._abort, outcome)
+
+        self._serving_windows = True
+        rma_server.start(self._windows, self._place.address, self._place.keys, fail)
 
     def _on_first_join(self) -> None:
         self._anyone_joined = True

@@ -59,6 +59,9 @@ class Member:
     def checkpointed(self, folder: str) -> None:
         """Only a launcher can start the job again."""
 
+    def serve_windows(self) -> None:
+        """Have the agent serve this host's windows to other hosts."""
+
     def on_inspect(self, snapshot: Snapshot) -> None:
         """`snapshot(frame)` says what this PE is doing, in data that `marshal` takes. A signal handler calls it."""
         self._snapshot = snapshot
@@ -135,6 +138,9 @@ class _LaunchedMember(Member):
 
     def checkpointed(self, folder: str) -> None:
         self._send("checkpointed", folder)
+
+    def serve_windows(self) -> None:
+        self._send("windows")
 
     def _announce_leaving(self) -> None:
         self._send("left")

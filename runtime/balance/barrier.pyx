@@ -57,9 +57,10 @@ def measure(elements, double ticks_per_second, bint resize):
     for element in elements:
         if resize or not element.size:
             element.size = size_of(element.chare, 0)
+        anchored = element in element.collection.directory.migration.anchored
         row[0] = Measure(
             element.collection.id, element.slot, element.load / ticks_per_second, element.earlier_seconds,
-            element.size, not (element.pinned or element.unmovable or element.active),
+            element.size, not (element.pinned or element.unmovable or element.active or anchored),
         )
         total += element.load
         row += 1

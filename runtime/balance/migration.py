@@ -37,6 +37,7 @@ class Migration:
         self.packed: set[Call] = set()
         self.failures: dict[Element, int] = {}
         self.explained: set[tuple[str, str]] = set()
+        self.anchored: dict[Element, int] = {}  # how many live windows each is a member of
         directory.migration = self
         services.listen(self.explain)
         waves.answer_with(self.depart, self.collect, self.commit)
@@ -46,6 +47,14 @@ class Migration:
         if not self.wishing:
             self.cut.request(("move",))
         self.wishing[element] = None
+
+    def anchor(self, element: Element) -> None:
+        """It has become a member of a window, whose memory others reach where it is."""
+        self.anchored[element] = self.anchored.get(element, 0) + 1
+
+    def weigh_anchor(self, element: Element) -> None:
+        if windows := self.anchored.pop(element) - 1:
+            self.anchored[element] = windows
 
     def carry_out(self, moves: Moves, busy: set[int]) -> Script[int]:
         """Make those moves, and the ones that chares have asked for. Returns how many were made."""
@@ -74,6 +83,9 @@ class Migration:
         held = self.held_elsewhere()
         for element, pe in wanted.items():
             if pe == self.services.pe:
+                luggage.stay(element)
+            elif element in self.anchored:
+                self.tell_user(element, "it is a member of a live window")
                 luggage.stay(element)
             elif element.active:
                 self.explain_suspended([element])

@@ -35,6 +35,7 @@ def obstacles(directory: Directory, exempt: set[Task | None]) -> list[str]:
     ]
     for collection in directory.collections.values():
         found += [f"calls wait for {collection.name_of(slot)} to be inserted" for slot in collection.early]
+    found += [f"{element} is a member of a live window" for element in directory.migration.anchored]
     for team in directory.teams.table.values():
         if team.has_open_allreduce():
             found.append(f"an allreduce over {getattr(team.owner, 'name', team.owner)} is open")

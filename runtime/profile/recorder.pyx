@@ -225,6 +225,12 @@ cdef class Phase(Label):
     def __exit__(self, kind, error, traceback):
         self.step(-1)
 
+    def credit(self, double seconds, uint32_t calls):
+        """Add entries that were timed by other means, as far as they fit in this millisecond."""
+        cdef Sample* sample = self.step(0)
+        sample.value = min(sample.value + seconds * 1e9, <double>BIN_NANOS)
+        sample.calls += calls
+
     cdef Sample* step(self, int change) noexcept:
         cdef uint64_t nanos = monotonic_nanos()
         cdef int was_inside = self.depth > 0

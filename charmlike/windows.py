@@ -1,0 +1,36 @@
+"""Connects windows to the running job. A PE loads their machinery, and NumPy, when it first makes one."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from charmlike.charm import charm
+from charmlike.launch.member import Member
+from charmlike.runtime.rma.window import Window, serve_with
+
+if TYPE_CHECKING:
+    from charmlike.runtime.rma.registry import Registry
+
+__all__ = ["Window"]
+
+
+@cache
+def registry() -> "Registry":
+    from charmlike.runtime.rma.link import Carrier
+    from charmlike.runtime.rma.registry import Registry
+
+    pe = charm._running
+    member = pe.ending.supervisor
+    assert isinstance(member, Member)
+    carrier = Carrier()
+    if member.transport == "zmq":
+        from charmlike.runtime.rma.over_zmq import ZmqCarrier
+
+        carrier = ZmqCarrier(pe.services, member.address, member.keys, member.serve_windows)
+    elif member.transport == "mpi":
+        from charmlike.runtime.rma.over_mpi import MpiCarrier
+
+        carrier = MpiCarrier(pe.services)
+    return Registry(pe.services, pe.layout, member.windows_fd, carrier)
+
+
+serve_with(registry)

@@ -1,0 +1,1 @@
+"""Remote memory access: windows, and the operations and synchronization on them."""

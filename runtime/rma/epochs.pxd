@@ -1,0 +1,34 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from charmlike.runtime.rma.meter cimport Meter
+from charmlike.runtime.rma.part cimport Part
+from charmlike.runtime.rma.signals cimport Signals
+from charmlike.runtime.scheduler.scheduler cimport Scheduler
+
+
+@cython.final
+cdef class Epochs:
+    cdef Scheduler scheduler
+    cdef Meter meter
+    cdef object site
+    cdef object link
+    cdef Part me
+    cdef Signals host
+    cdef uint64_t members_here
+    cdef list partners
+    cdef uint64_t fences
+    cdef bint fencing
+    cdef list origins  # of the open post
+    cdef list targets  # of the open start
+    cdef uint64_t completions
+    cdef dict starts
+
+    cdef int fence(self, str awaited) except -1
+    cdef int meet_other_hosts(self, str awaited) except -1
+    cdef int post(self, list origins) except -1
+    cdef int start(self, list targets) except -1
+    cdef int complete(self) except -1
+    cdef bint wait(self, bint patient) except -1
+    cdef int signal(self, Part part, Py_ssize_t word) except -1
+    cdef int reach(self, Signals signals, Py_ssize_t word, uint64_t count, str awaited, list parts) except -1

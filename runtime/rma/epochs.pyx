@@ -1,0 +1,113 @@
+"""Active-target synchronization: fence, and post, start, complete and wait. Every count only grows."""
+
+cimport cython
+
+from charmlike.runtime.platform.cpu cimport load_acquire, ticks
+from charmlike.runtime.rma.atomics cimport READ, SUM
+from charmlike.runtime.rma.part cimport COUNT, PASSED, ROW
+from charmlike.runtime.rma.signals cimport ASLEEP, ONE, Goal
+
+from charmlike.runtime.errors import WindowError
+
+cdef enum:
+    HOST = -1
+
+
+@cython.final
+cdef class Epochs:
+    """One member's epochs in one window."""
+
+    def __cinit__(self, Scheduler scheduler, Meter meter, site, Part me):
+        self.scheduler = scheduler
+        self.meter = meter
+        self.site = site
+        self.link = site.link
+        self.me = me
+        self.host = site.host_signals
+        self.members_here = site.members_here
+        self.partners = site.partners
+        self.starts = {}
+
+    cdef int fence(self, str awaited) except -1:
+        self.scheduler.waiter()
+        if self.fencing:
+            raise WindowError(f"another coroutine of {self.me.name} is already in a fence of this window")
+        if self.link is not None:
+            self.link.flush_all()
+        self.fences += 1
+        cdef uint64_t everyone = self.fences * self.members_here
+        cdef uint64_t before = self.host.words.update(COUNT, SUM, ONE)
+        cdef bint last = before // ONE + 1 == everyone
+        self.fencing = True
+        if self.partners:
+            self.meet_other_hosts(awaited) if last else self.reach(self.host, PASSED, self.fences, awaited, None)
+        elif not last:
+            self.reach(self.host, COUNT, everyone, awaited, None)
+        elif before & ASLEEP:
+            self.host.ring(COUNT)
+        self.fencing = False
+        return 0
+
+    cdef int meet_other_hosts(self, str awaited) except -1:
+        """A dissemination barrier, in which the last member to arrive speaks for its host."""
+        for step, pe in enumerate(self.partners):
+            self.site.signal(pe, HOST, ROW + step)
+            self.reach(self.host, ROW + step, self.fences, awaited, None)
+        return self.host.announce(PASSED, ONE)
+
+    cdef int post(self, list origins) except -1:
+        if self.origins is not None:
+            raise WindowError("post was called again before wait")
+        self.origins = origins
+        self.completions += len(origins)
+        for part in origins:
+            self.signal(<Part>part, ROW + self.me.rank)
+        return 0
+
+    cdef int start(self, list targets) except -1:
+        self.scheduler.waiter()
+        if self.targets is not None:
+            raise WindowError("start was called again before complete")
+        self.targets = targets
+        for part in targets:
+            count = self.starts[part] = self.starts.get(part, 0) + 1
+            self.reach(self.me.epochs, ROW + (<Part>part).rank, count, "a post by", [part])
+        return 0
+
+    cdef int complete(self) except -1:
+        if self.targets is None:
+            raise WindowError("complete was called without a start")
+        if self.link is not None:
+            self.link.flush_all()
+        targets, self.targets = self.targets, None
+        for part in targets:
+            self.signal(<Part>part, COUNT)
+        return 0
+
+    cdef bint wait(self, bint patient) except -1:
+        if self.origins is None:
+            raise WindowError(f"{'wait' if patient else 'test'} was called without a post")
+        if patient:
+            self.scheduler.waiter()
+            self.reach(self.me.epochs, COUNT, self.completions, "complete to be called by", self.origins)
+        elif self.me.epochs.words.update(COUNT, READ, 0) < self.completions * ONE:
+            return False
+        self.origins = None
+        return True
+
+    cdef int signal(self, Part part, Py_ssize_t word) except -1:
+        if part.epochs is not None:
+            return part.epochs.announce(word, ONE)
+        self.site.signal(part.pe, part.rank, word)
+        return 0
+
+    cdef int reach(self, Signals signals, Py_ssize_t word, uint64_t count, str awaited, list parts) except -1:
+        if load_acquire(<uint64_t*>signals.words.atomic + word) >= count * ONE:
+            return 0
+        cdef uint64_t began = ticks()
+        if not self.partners and signals.spin(word, Goal(count * ONE, 0)):
+            return self.meter.add_spin(began)
+        if parts is not None:
+            awaited += " " + ", ".join([(<Part>part).name for part in parts[:6]]) + ", ..." * (len(parts) > 6)
+        with self.meter.epoch_waits:
+            return signals.sleep(word, Goal(count * ONE, 0), awaited)

@@ -1,0 +1,9 @@
+from types import TracebackType
+
+class Hold:
+    def __enter__(self) -> None: ...
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None, /
+    ) -> None: ...
+
+class Locks: ...

@@ -1,0 +1,31 @@
+cimport cython
+
+from charmlike.runtime.rma.region cimport Region
+from charmlike.runtime.rma.signals cimport Signals
+
+
+cpdef enum:
+    # A member's lock words. GATE is used in the first member only, and has a cache line to itself.
+    REQUESTS = 0
+    RELEASES = 1
+    GATE = 16
+    LOCK_WORDS = 32
+    # A member's epoch words: the completions it has been told of, and from ROW on the posts of each other member.
+    # A host's: arrivals at fences, the fences that all hosts have reached, and from ROW on the rounds between hosts.
+    COUNT = 0
+    PASSED = 1
+    ROW = 16
+    # An address in a dynamic window is an attachment's serial number, and below it an element's.
+    ELEMENT_BITS = 36
+    MOST_ATTACHED = 4096
+
+
+@cython.final
+cdef class Part:
+    cdef readonly Py_ssize_t rank
+    cdef readonly int pe
+    cdef readonly str name
+    cdef readonly Region region  # None in a dynamic window
+    cdef readonly Signals locks
+    cdef readonly Signals epochs  # None on another host
+    cdef readonly dict attached

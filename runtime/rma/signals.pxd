@@ -1,0 +1,40 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from charmlike.runtime.rma.atomics cimport SUM
+from charmlike.runtime.rma.region cimport Region
+from charmlike.runtime.scheduler.scheduler cimport Scheduler
+
+
+cdef enum:
+    BELL = 2    # the word with a bit for each PE, modulo 64, that has a sleeper
+    ASLEEP = 1  # in a word that is waited on: somebody must be told when it changes
+    ONE = 2     # so such words count in twos
+
+# The word's bits under the mask are those of the value. With no mask, the word has reached the value.
+cdef struct Goal:
+    uint64_t value
+    uint64_t mask
+
+
+cdef inline bint meets(uint64_t word, Goal goal) noexcept:
+    return word >= goal.value if not goal.mask else not (word ^ goal.value) & goal.mask & ~<uint64_t>ASLEEP
+
+
+@cython.final
+cdef class Signals:
+    cdef Region words
+    cdef Scheduler scheduler
+    cdef object site
+    cdef object key
+    cdef dict sleepers
+
+    cdef bint spin(self, Py_ssize_t word, Goal goal) noexcept
+    cdef int sleep(self, Py_ssize_t word, Goal goal, object awaited) except -1
+    cdef int ring(self, Py_ssize_t word) except -1
+    cdef uint64_t arm(self, Py_ssize_t word) except? 0xBAD
+    cdef list rouse(self, list sleepers, uint64_t seen)
+
+    cdef inline int announce(self, Py_ssize_t word, uint64_t step) except -1:
+        """Add to a word, and wake those who wait on it."""
+        return self.ring(word) if self.words.update(word, SUM, step) & ASLEEP else 0

@@ -1,0 +1,94 @@
+"""Waiting for a word of shared memory to change.
+
+A waiter spins for a moment if its PE has nothing else to do. Then it sets its PE's bit in the bell, marks the word,
+and suspends. Whoever changes a marked word clears the mark, empties the bell and sends those PEs a message, in that
+order, so no sleeper is missed. As only messages wake a sleeper, quiescence and deadlocks are seen as they are.
+"""
+
+cimport cython
+
+from charmlike.runtime.platform.cpu cimport load_acquire, relax, ticks
+from charmlike.runtime.rma.atomics cimport BITWISE_AND, BITWISE_OR, READ, REPLACE
+from charmlike.runtime.scheduler.tasks cimport Activation
+
+cdef double LONGEST_SPIN = 20e-6
+
+
+@cython.final
+@cython.no_gc
+cdef class Sleeper:
+    cdef Activation coroutine
+    cdef Goal goal
+
+
+@cython.final
+cdef class Signals:
+    """Words that can be waited on, as one PE sees them. `site.wake(mask, key)` has the PEs of a bell call `review`."""
+
+    def __cinit__(self, Region words, Scheduler scheduler, site, key):
+        self.words = words
+        self.scheduler = scheduler
+        self.site = site
+        self.key = key
+        self.sleepers = {}
+
+    cdef bint spin(self, Py_ssize_t word, Goal goal) noexcept:
+        cdef Scheduler scheduler = self.scheduler
+        cdef uint64_t* at = <uint64_t*>self.words.atomic + word
+        cdef uint64_t turns = 0, until = 0
+        if self.words.atomic == NULL:
+            return False
+        while not meets(load_acquire(at), goal):
+            if not turns % 16:
+                if scheduler.crowded or scheduler.ready.first is not None or scheduler.transport.pending():
+                    return False
+                if not until:
+                    until = ticks() + <uint64_t>(LONGEST_SPIN * scheduler.ticks_per_second)
+                elif ticks() > until:
+                    return False
+            turns += 1
+            relax()
+        return True
+
+    cdef int sleep(self, Py_ssize_t word, Goal goal, object awaited) except -1:
+        cdef Sleeper sleeper = Sleeper.__new__(Sleeper)
+        sleeper.coroutine, sleeper.goal = self.scheduler.waiter(), goal
+        if meets(self.arm(word), goal):
+            return 0
+        (<list>self.sleepers.setdefault(word, [])).append(sleeper)
+        return self.scheduler.suspend(awaited)
+
+    cdef uint64_t arm(self, Py_ssize_t word) except? 0xBAD:
+        self.words.update(BELL, BITWISE_OR, 1ULL << self.scheduler.post.pe % 64)
+        return self.words.update(word, BITWISE_OR, ASLEEP)
+
+    cdef int ring(self, Py_ssize_t word) except -1:
+        self.words.update(word, BITWISE_AND, ~<uint64_t>ASLEEP)
+        self.site.wake(self.words.update(BELL, REPLACE, 0), self.key)
+        return 0
+
+    def add(self, Py_ssize_t word):
+        """Count one more, for a member on another host."""
+        self.announce(word, ONE)
+
+    def review(self):
+        """The bell has rung: resume the sleepers whose goals are met, and set it again for the rest."""
+        cdef list sleepers
+        for word, sleepers in list(self.sleepers.items()):
+            sleepers = self.rouse(sleepers, self.words.update(word, READ, 0))
+            if sleepers:
+                sleepers = self.rouse(sleepers, self.arm(word))
+            if sleepers:
+                self.sleepers[word] = sleepers
+            else:
+                del self.sleepers[word]
+
+    cdef list rouse(self, list sleepers, uint64_t seen):
+        cdef list rest = []
+        cdef Sleeper sleeper
+        for sleeper in sleepers:
+            if meets(seen, sleeper.goal):
+                self.scheduler.enqueue(sleeper.coroutine)
+            else:
+                rest.append(sleeper)
+        return rest
