@@ -15,7 +15,7 @@ from zmq.utils import z85
 from charmlike.runtime.rma.atomics import swap_if, update_each
 from charmlike.runtime.rma.link import Strides, elements
 from charmlike.runtime.rma.over_zmq import FETCH_AND_UPDATE, GET, PUT, SWAP_IF, UPDATE, secure
-from charmlike.runtime.rma.store import EXTENT, SERVER_PORT, Extent, map_bytes
+from charmlike.runtime.rma.store import EXTENT, SERVER_PORT, Extent, array_over, map_bytes
 
 MAPPINGS_KEPT = 1024
 
@@ -61,7 +61,7 @@ class Server:
                 else:
                     client, message = self.socket.recv(), self.socket.recv()
                     self.socket.send(client, zmq.SNDMORE)
-                    self.socket.send(marshal.dumps(self.answer(message)), copy=False)
+                    self.socket.send(marshal.dumps(self.answer(message)))
 
     def answer(self, message: bytes) -> tuple[str | None, list[bytes]]:
         results = []
@@ -112,4 +112,4 @@ class Server:
 
 
 def bytes_of(fd: int, offset: int, size: int) -> NDArray[Any]:
-    return np.ndarray(size, np.uint8, *map_bytes(fd, offset, size))
+    return array_over(size, np.dtype(np.uint8), *map_bytes(fd, offset, size))

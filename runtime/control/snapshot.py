@@ -36,7 +36,12 @@ def snapshot(directory: Directory, frame: FrameType | None = None) -> dict[str, 
     for coroutine in scheduler.suspended.values():
         if coroutine.awaited is not None:
             awaited = coroutine.awaited if isinstance(coroutine.awaited, str) else repr(coroutine.awaited)
-            findings.add("waits", coroutine.describe(), f"waits for {awaited}", frames_of(coroutine))
+            findings.add(
+                getattr(coroutine.awaited, "alike", "waits"),
+                coroutine.describe(),
+                f"waits for {awaited}",
+                frames_of(coroutine),
+            )
     for collection in directory.collections.values():
         for element in collection.elements.values():
             for call in element.holding.calls() if element.holding is not None else ():

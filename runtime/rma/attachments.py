@@ -10,7 +10,7 @@ from charmlike.runtime.rma.link import Place
 from charmlike.runtime.rma.part import ELEMENT_BITS, MOST_ATTACHED, Part
 from charmlike.runtime.rma.region import Region
 from charmlike.runtime.rma.site import TABLE_BYTES, TABLE_EXTENT, WORD, Site
-from charmlike.runtime.rma.store import EXTENT, Extent, Run, check_exposable, map_bytes
+from charmlike.runtime.rma.store import EXTENT, Extent, Run, array_over, check_exposable, map_bytes
 
 FIELDS = len(Extent._fields)
 LAST_SERIAL = (1 << 63 - ELEMENT_BITS) - 1
@@ -40,7 +40,7 @@ def attached_region(site: Site, part: Part, address: int) -> Region:
     name = f"the array that {part.name} attached at {serial << ELEMENT_BITS}"
     if table.array is None:
         return Region(name, site.dtype, shape, None, site.link, place)
-    array = np.ndarray(shape, site.dtype, *map_bytes(site.registry.store.fd, extent.offset, extent.size))
+    array = array_over(shape, site.dtype, *map_bytes(site.registry.store.fd, extent.offset, extent.size))
     part.attached[slot] = Region(name, site.dtype, shape, array, site.link, place, entry.ctypes.data, serial)
     return part.attached[slot]
 

@@ -169,6 +169,11 @@ cdef class Request:
     def __cinit__(self, Locks locks, str kind, Part part):
         self.locks, self.kind, self.part = locks, kind, part
 
+    @property
+    def alike(self):
+        """A report counts those who wait at one line together, but a cycle needs each holder to be named."""
+        return repr(self) if self.locks.held else "waits for a lock"
+
     def __repr__(self):
         wanted = f"{self.kind} on {'a window' if self.part is None else self.part.name}"
         return f"{wanted}, holding {self.locks.describe()}" if self.locks.held else wanted

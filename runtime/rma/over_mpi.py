@@ -136,7 +136,7 @@ class MpiLink(Link):
 
     def put(self, place: Place, start: int, strides: Strides, values: NDArray[Any]) -> None:
         pe, size, width = place.pe, values.nbytes, values.itemsize
-        source = values.tobytes() if size <= LONGEST_COPY else as_bytes(values)
+        source = values.tobytes() if size <= LONGEST_COPY else as_bytes(values).data
         self.keep(pe, source)
         if strides is None and size <= LONGEST_COPY:
             return self.window.Put([source, BYTE], self.reach(pe), (place.address + start * width, size, BYTE))
@@ -164,7 +164,7 @@ class MpiLink(Link):
         pe, width, base, how = place.pe, values.itemsize, TYPES[values.dtype], operation(op, values.dtype)
         if op == Op.READ and old is None:
             return
-        source = values.tobytes()
+        source = bytearray(values.data)  # mpi4py wants it writable
         self.keep(pe, (source, old))
         if old is None and strides is None and len(source) <= LONGEST_COPY:
             target = place.address + start * width, values.size, base

@@ -78,7 +78,7 @@ class Connection:
             self.send()
 
     def send(self) -> None:
-        self.patiently(partial(self.socket.send, marshal.dumps(self.batch), copy=False))
+        self.patiently(partial(self.socket.send, marshal.dumps(self.batch)))
         self.unanswered.append(self.receivers)
         self.batch, self.batch_bytes, self.receivers = [], 0, []
         if len(self.unanswered) > MOST_UNANSWERED:

@@ -16,7 +16,7 @@ from charmlike.runtime.rma.pages import Mapping
 from charmlike.runtime.rma.part import LOCK_WORDS, MOST_ATTACHED, ROW, Part
 from charmlike.runtime.rma.region import Region
 from charmlike.runtime.rma.signals import Signals
-from charmlike.runtime.rma.store import EXTENT, Extent, Run, map_bytes, whole_pages
+from charmlike.runtime.rma.store import EXTENT, Extent, Run, array_over, map_bytes, whole_pages
 
 if TYPE_CHECKING:
     from charmlike.runtime.rma.registry import Registry
@@ -107,7 +107,7 @@ class Site:
         for number, (wish, start) in enumerate(zip(self.wishes, starts, strict=True)):
             array, data_offset = wish.array, offset + start
             if array is None:
-                array = np.ndarray(wish.shape, self.dtype, mapping, start)
+                array = array_over(wish.shape, self.dtype, mapping, start)
             else:
                 data_offset, runs = store.expose(array)
                 self.exposed.append((array, runs))
@@ -139,7 +139,7 @@ class Site:
         self.partners = [
             leaders[(here + (1 << step)) % len(leaders)] for step in range((len(leaders) - 1).bit_length())
         ]
-        words = np.ndarray(HOST_WORDS, WORD, self.block(leaders[here]), HOST_WORDS_AT)
+        words = array_over(HOST_WORDS, WORD, self.block(leaders[here]), HOST_WORDS_AT)
         self.host_signals = self.new_signals(False, HOST, Region("", WORD, words.shape, words, None, None))
 
     def adopt(self, link: Link) -> None:
@@ -181,7 +181,7 @@ class Site:
         locks = self.new_signals(True, rank, self.control(seat, LOCKS_EXTENT, LOCKS_AT, LOCK_WORDS))
         region = epochs = None
         if seat.pe in self.neighbours:
-            words = np.ndarray(ROW + len(self.seats), WORD, self.block(seat.pe), seat.record + EPOCHS_AT)
+            words = array_over(ROW + len(self.seats), WORD, self.block(seat.pe), seat.record + EPOCHS_AT)
             epochs = self.new_signals(False, rank, Region(name, WORD, words.shape, words, None, None))
         if self.how != "dynamic":
             place = Place(seat.pe, self.blocks[seat.pe].offset + seat.record + DATA_EXTENT, self.id, seat.data.address)
@@ -196,15 +196,15 @@ class Site:
         if seat.pe not in self.neighbours:
             return None
         if self.how == "allocate":
-            return np.ndarray(
+            return array_over(
                 seat.shape, self.dtype, self.block(seat.pe), seat.data.offset - self.blocks[seat.pe].offset
             )
         self.borrowed[rank], lead = map_bytes(self.registry.store.fd, seat.data.offset, seat.data.size)
-        return np.ndarray(seat.shape, self.dtype, self.borrowed[rank], lead)
+        return array_over(seat.shape, self.dtype, self.borrowed[rank], lead)
 
     def control(self, seat: Seat, extent: int, at: int, count: int) -> Region:
         block, at = self.blocks[seat.pe], seat.record + at
-        words = np.ndarray(count, WORD, self.block(seat.pe), at) if seat.pe in self.neighbours else None
+        words = array_over(count, WORD, self.block(seat.pe), at) if seat.pe in self.neighbours else None
         place = Place(seat.pe, block.offset + seat.record + extent, self.id, block.address + at)
         return Region("", WORD, (count,), words, self.link, place)
 

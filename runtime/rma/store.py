@@ -45,6 +45,10 @@ def grow(fd: int, size: int) -> None:
     os.posix_fallocate(fd, size - 1, 1)
 
 
+def array_over(shape: int | tuple[int, ...], dtype: np.dtype[Any], mapping: Mapping, at: int) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, mapping, at)  # type: ignore[arg-type]
+
+
 def map_bytes(fd: int, offset: int, size: int) -> tuple[Mapping, int]:
     """A mapping that covers them, and where they start in it."""
     lead = offset % PAGESIZE

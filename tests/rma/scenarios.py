@@ -44,7 +44,7 @@ class Member(Chare):
         try:
             SCENARIOS[name][0](self, *args)
         except BaseException:
-            print(json.dumps({name: traceback.format_exc()}), flush=True)
+            print(json.dumps({name: traceback.format_exc(3)}), flush=True)
 
     def arrived(self, source, scale=1):
         self.notices.send(self.window.local[source] * scale)

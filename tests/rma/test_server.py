@@ -27,7 +27,7 @@ def served():
     rma_server.start(store.fd, "127.0.0.1", keys, print)
     port = wait_until(lambda: store.header.advance(SERVER_PORT, 0))
     context = zmq.Context()
-    yield Connection(context, "127.0.0.1", port, keys), record, words
+    yield Connection(context, "127.0.0.1", port, keys), record, words, keys
     context.destroy(linger=0)
 
 
@@ -44,7 +44,7 @@ def served():
     ],
 )
 def test_a_wrong_request_is_refused(served, kind, seal, start, count, strides, reason):
-    connection, record, words = served
+    connection, record, words, _ = served
     before = words.copy()
     connection.add((kind, record, seal, "<i8", start, count, strides, b"\1" * 8 * count, int(Op.SUM)), 0)
     with pytest.raises(WindowError, match=reason):
@@ -53,7 +53,7 @@ def test_a_wrong_request_is_refused(served, kind, seal, start, count, strides, r
 
 
 def test_only_the_jobs_key_is_served(served):
-    connection, record, words = served
+    connection, record, words, keys = served
 
     def put(value):
         return PUT, record, SEAL, "<i8", value, 1, None, np.int64(value).tobytes(), 0
@@ -61,7 +61,7 @@ def test_only_the_jobs_key_is_served(served):
     with connection.socket.context.socket(zmq.DEALER) as stranger:
         stranger.linger = 0
         stranger.curve_publickey, stranger.curve_secretkey = zmq.curve_keypair()
-        stranger.curve_serverkey = connection.socket.curve_serverkey
+        stranger.curve_serverkey = keys[0]
         with stranger.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH) as refusals:
             stranger.connect(connection.socket.last_endpoint.decode())
             stranger.send(marshal.dumps([put(1)]))

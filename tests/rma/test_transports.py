@@ -29,7 +29,7 @@ def test_the_scenarios_end_quietly(played):
 @pytest.fixture(scope="session")
 def digests_of_mpi4py(mpis):
     command = ["mpiexec", "-n", 3, sys.executable, HERE / "programs.py", "mpi4py"]
-    with start_command(command, env=mpis("openmpi").env) as job:
+    with start_command(command, env=mpis("mpich").env) as job:
         result = job.finish(100, linger=5)
     assert result.status == 0 and len(set(result.lines)) == 12, result
     return sorted(result.lines)
