@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 __all__ = ["Window"]
 
 
+def has_sound_windows() -> bool:
+    """Open MPI 4.1's atomics on a dynamic window return wrong values, and report no error."""
+    from mpi4py import MPI
+
+    return MPI.get_vendor()[0] != "Open MPI"
+
+
 @cache
 def registry() -> "Registry":
     from charmlike.runtime.rma.link import Carrier
@@ -22,14 +29,14 @@ def registry() -> "Registry":
     member = pe.ending.supervisor
     assert isinstance(member, Member)
     carrier = Carrier()
-    if member.transport == "zmq":
-        from charmlike.runtime.rma.over_zmq import ZmqCarrier
-
-        carrier = ZmqCarrier(pe.services, member.address, member.keys, member.serve_windows)
-    elif member.transport == "mpi":
+    if member.transport == "mpi" and has_sound_windows():
         from charmlike.runtime.rma.over_mpi import MpiCarrier
 
         carrier = MpiCarrier(pe.services)
+    elif member.transport != "shm":
+        from charmlike.runtime.rma.over_zmq import ZmqCarrier
+
+        carrier = ZmqCarrier(pe.services, member.address, member.keys, member.serve_windows)
     return Registry(pe.services, pe.layout, member.windows_fd, carrier)
 
 

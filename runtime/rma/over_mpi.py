@@ -29,6 +29,7 @@ TYPES = {
     for name in (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 } | {np.dtype(np.float32): MPI.FLOAT, np.dtype(np.float64): MPI.DOUBLE, np.dtype(bool): MPI.UINT8_T}
 UNSIGNED = {size: TYPES[np.dtype(f"u{size}")] for size in (1, 2, 4, 8)}
+EXTREMES: dict[int, np.ufunc] = {Op.MAX: np.maximum, Op.MIN: np.minimum}
 BYTE, WORD = MPI.BYTE, MPI.UINT64_T
 LONGEST_COPY = 1 << 15  # longer values are not copied; the call waits until MPI has taken them
 MOST_KEPT = 1024
@@ -58,7 +59,7 @@ def in_thread(collective: Callable[[], Any]) -> Any:
 
 
 def operation(op: int, dtype: np.dtype[Any]) -> MPI.Op:
-    return MPI.LOR if op == Op.SUM and dtype.kind == "b" else OPS[op]
+    return MPI.LOR if dtype.kind == "b" and op == Op.SUM else OPS[op]
 
 
 def layout(strides: Strides, count: int, base: MPI.Datatype, width: int) -> tuple[int, MPI.Datatype]:
@@ -70,6 +71,13 @@ def layout(strides: Strides, count: int, base: MPI.Datatype, width: int) -> tupl
         inner, kind = kind, kind.Create_hvector(extent, 1, step * width * base.size)
         inner.Free()
     return 1, kind.Commit()
+
+
+def positions(start: int, shape: tuple[int, ...], steps: tuple[int, ...]) -> NDArray[np.int64]:
+    found = np.array([start])
+    for extent, step in zip(shape, steps, strict=True):
+        found = np.add.outer(found, np.arange(extent) * step).reshape(-1)
+    return found
 
 
 class MpiLink(Link):
@@ -162,7 +170,9 @@ class MpiLink(Link):
         self, place: Place, start: int, strides: Strides, values: NDArray[Any], op: int, old: NDArray[Any] | None
     ) -> None:
         pe, width, base, how = place.pe, values.itemsize, TYPES[values.dtype], operation(op, values.dtype)
-        if op == Op.READ and old is None:
+        if op in EXTREMES and values.dtype.kind == "u":
+            return self.update_by_swaps(place, start, strides, values.reshape(-1), op, old)
+        if old is None and op == Op.READ:
             return
         source = bytearray(values.data)  # mpi4py wants it writable
         self.keep(pe, (source, old))
@@ -170,20 +180,44 @@ class MpiLink(Link):
             target = place.address + start * width, values.size, base
             return self.window.Accumulate([source, base], self.reach(pe), target, how)
         for first, steps, count, span in pieces(start, strides, values.size, width):
-            origin, target = (
-                [memoryview(source)[span], base],
-                (place.address + first * width, *layout(steps, count, base, 1)),
-            )
+            origin = [memoryview(source)[span], base]
+            target = place.address + first * width, *layout(steps, count, base, 1)
             if old is None:
                 self.window.Accumulate(origin, self.reach(pe), target, how)
             else:
                 self.window.Get_accumulate(origin, [as_bytes(old)[span], base], self.reach(pe), target, how)
             if steps is not None:
                 target[2].Free()
-        if len(source) > LONGEST_COPY and old is None:
+        if old is None and len(source) > LONGEST_COPY:
             self.complete(pe)
 
+    def update_by_swaps(
+        self, place: Place, start: int, strides: Strides, values: NDArray[Any], op: int, old: NDArray[Any] | None
+    ) -> None:
+        """MPICH 4.0 compares unsigned numbers as signed, so their extremes are worked out here."""
+        width, base = values.itemsize, TYPES[values.dtype]
+        addresses = place.address + width * positions(start, *(strides or ((values.size,), (1,))))
+        seen, unsettled = np.empty_like(values), np.ones(values.size, bool)
+        self.update(place, start, strides, values, Op.READ, seen)
+        self.complete(place.pe)
+        while True:
+            wanted, found = EXTREMES[op](seen, values), seen.copy()
+            unsettled &= wanted != seen
+            if not unsettled.any():
+                break
+            for at in np.flatnonzero(unsettled):
+                new, expected, result = ([words[at : at + 1], base] for words in (wanted, seen, found))
+                self.window.Compare_and_swap(new, expected, result, self.reach(place.pe), int(addresses[at]))
+            self.complete(place.pe)
+            unsettled, seen = found != seen, found
+        if old is not None:
+            old.reshape(-1)[:] = seen
+
     def update_one(self, place: Place, at: int, dtype: np.dtype[Any], op: int, bits: int) -> int:
+        if op in EXTREMES and dtype.kind == "u":
+            found = np.empty(1, dtype)
+            self.update_by_swaps(place, at, None, np.array([bits], dtype), op, found)
+            return int(found[0])
         width, base, rank = dtype.itemsize, TYPES[dtype], self.reach(place.pe)
         value, old = bits.to_bytes(width, "little"), bytearray(width)
         self.window.Fetch_and_op([value, base], [old, base], rank, place.address + at * width, operation(op, dtype))

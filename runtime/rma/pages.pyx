@@ -17,7 +17,9 @@ from posix.unistd cimport close, read, write
 
 from charmlike.runtime.platform.cpu cimport fetch_add
 from charmlike.runtime.platform.linux cimport discard_pages, populate_pages
-from charmlike.runtime.platform.remap cimport alias_pages, getpagesize, pipe2, replace_busy_page, replace_pages
+from charmlike.runtime.platform.remap cimport (
+    alias_pages, getpagesize, pipe2, replace_busy_page, replace_pages, tell_hooks,
+)
 
 
 cdef extern from "<pthread.h>":
@@ -76,6 +78,7 @@ cdef void delist(Span* span) noexcept:
 cdef int replace(char* start, size_t size, char* others) except -1:
     if not (replace_busy_page(start, others) if size == <size_t>getpagesize() else replace_pages(start, size, others)):
         PyErr_SetFromErrno(OSError)
+    tell_hooks(start, size)
     return 0
 
 
