@@ -1,7 +1,8 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from charmlike.runtime.chares.classes cimport ChareClass, Classes
+from charmlike.runtime.chares.classes cimport ChareClass, Classes, Method
 from charmlike.runtime.codec.reader cimport Reader
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.message cimport Post
@@ -36,6 +37,10 @@ cdef packed struct Descriptor:
 cdef class Collection
 
 
+cdef class Express:
+    cdef bint offer(self, object element, Method method, PyObject** args, Py_ssize_t count, uint64_t reply) except -1
+
+
 @cython.final
 cdef class Directory:
     cdef readonly Scheduler scheduler
@@ -45,6 +50,7 @@ cdef class Directory:
     cdef readonly dict newest  # by creating PE, the last of its collections to be created here
     cdef uint64_t restored  # every id up to this one is from before a restart
     cdef Post post
+    cdef Express express
     cdef public object creator
     cdef public object sections
     cdef public object teams

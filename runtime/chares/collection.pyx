@@ -23,6 +23,12 @@ cdef inline size_t descriptor_size(Descriptor* descriptor) noexcept:
     return FIXED_PART + (descriptor.ndims * sizeof(int64_t) if descriptor.form == DENSE else 0)
 
 
+cdef class Express:
+    cdef bint offer(self, object element, Method method, PyObject** args, Py_ssize_t count, uint64_t reply) except -1:
+        """Deliver a call to an element of this PE without a message, if nobody could tell the difference."""
+        raise NotImplementedError
+
+
 @cython.final
 cdef class Directory:
     """The collections that this PE knows of."""

@@ -2,12 +2,13 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.ref cimport _Py_REFCNT
+from cpython.ref cimport Py_INCREF, _Py_REFCNT
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uint32_t
 
 from charmlike.runtime.chares.classes cimport ChareClass, name_hash
-from charmlike.runtime.chares.collection cimport SPARSE
+from charmlike.runtime.chares.collection cimport SPARSE, Express
 from charmlike.runtime.chares.element cimport new_call, new_element
 from charmlike.runtime.chares.proxy cimport (
     HAS_KEYWORDS,
@@ -18,9 +19,10 @@ from charmlike.runtime.chares.proxy cimport (
     Proxy,
     write_arguments,
 )
+from charmlike.runtime.codec.codec cimport is_atom
 from charmlike.runtime.codec.writer cimport Writer
-from charmlike.runtime.scheduler.mailbox cimport Handler
-from charmlike.runtime.scheduler.message cimport BROADCAST, CALL, HAS_REPLY, MUTABLE, header_of
+from charmlike.runtime.scheduler.mailbox cimport Handler, Mailbox
+from charmlike.runtime.scheduler.message cimport BROADCAST, CALL, HAS_REPLY, MUTABLE, Header, Post, header_of
 from charmlike.runtime.sync.futures cimport ENDS_LOAN, Future, Futures
 
 from functools import partial
@@ -31,25 +33,65 @@ from charmlike.runtime.tracebacks import Raised
 cdef object DESTROY = <uint32_t>name_hash("ckDestroy")
 
 
+@cython.final
+cdef class Calls(Express):
+    cdef Post post
+    cdef Mailbox mailbox
+    cdef Call spare, other_spare  # one is free while the other runs
+
+    def __cinit__(self, Directory directory):
+        self.post = directory.post
+        self.mailbox = directory.scheduler.mailbox
+        self.spare, self.other_spare = new_call(None, None), new_call(None, None)
+
+    cdef inline Call blank(self):
+        if not is_free(<PyObject*>self.spare):
+            if is_free(<PyObject*>self.other_spare):
+                return self.other_spare
+            self.spare = new_call(None, None)
+        return self.spare
+
+    cdef bint offer(self, object element, Method method, PyObject** args, Py_ssize_t count, uint64_t reply) except -1:
+        cdef Py_ssize_t at
+        for at in range(count):
+            if not is_atom(<object>args[at]):
+                return False
+        values = PyTuple_New(count)  # before the last look at the mailbox, as it can run a finalizer that sends
+        for at in range(count):
+            Py_INCREF(<object>args[at])
+            PyTuple_SET_ITEM(values, at, <object>args[at])
+        if self.post.gate is not None or not self.mailbox.is_empty():
+            return False
+        cdef Call call = self.blank()
+        call.element, call.method, call.args = <Element>element, method, <tuple>values
+        call.reply, call.relayed = reply, False
+        self.mailbox.express = call
+        self.post.sent += 1
+        self.post.recorder.sent(self.post.pe, sizeof(Header) + count * sizeof(PyObject*))
+        return True
+
+
+cdef inline bint is_free(PyObject* call) noexcept:
+    # One that left with its chare still says that it is queued.
+    return _Py_REFCNT(call) == 1 and not (<Call>call).queued and (<Call>call).keywords is None
+
+
 cdef class CallHandler(Handler):
     cdef Directory directory
-    cdef Call last  # used again if nothing else refers to it
+    cdef Calls calls
 
     def __cinit__(self, Directory directory):
         self.directory = directory
-        self.last = new_call(None, None)
+        self.calls = directory.express = Calls(directory)
         directory.scheduler.mailbox.register(CALL, self)
 
     cdef int handle(self, Message message) except -1:
         cdef Element element = locate(self.directory, message)
         if element is None:
             return 0
-        if _Py_REFCNT(<PyObject*>self.last) > 1 or self.last.queued:  # one that left with its chare still says so
-            self.last = new_call(None, None)
-        cdef Call call = self.last
-        if call.element is not element or call.method is None or call.method.id != message.header.method:
-            call.element = element
-            call.method = <Method>element.collection.chare_class.by_id.get(message.header.method)
+        cdef Call call = self.calls.blank()
+        call.element = element
+        call.method = <Method>element.collection.chare_class.by_id.get(message.header.method)
         call.reply = message.reply
         call.relayed = message.header.flags & RELAYED
         if call.method is not None and not message.header.flags & (HAS_NAME | MUTABLE):
@@ -63,8 +105,6 @@ cdef class CallHandler(Handler):
                 return refuse(self.directory, message, error, f"receiving a call of {element}")
         if message.header.flags & HAS_KEYWORDS:
             split_keywords(call)
-        elif call.keywords is not None:
-            call.keywords = None
         self.directory.scheduler.ready.append(call)
         return 0
 

@@ -8,7 +8,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
 from charmlike.runtime.chares.classes cimport ChareClass
-from charmlike.runtime.chares.collection cimport GROUP, SINGLES, Directory
+from charmlike.runtime.chares.collection cimport GROUP, SINGLES, SPARSE, Directory
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.reader cimport Decoder, Reader, read, read_word
 from charmlike.runtime.scheduler.message cimport BROADCAST, CALL, HAS_PRIORITY, HAS_REPLY, MUTABLE, Post, header_of
@@ -32,7 +32,7 @@ cdef enum:
     MOST_ARGUMENTS = 65_000
 
 cdef Directory active = None
-cdef RemoteMethod last_remote = None  # used again if nothing else refers to it
+cdef RemoteMethod last_remote = RemoteMethod.__new__(RemoteMethod)  # used again if nothing else refers to it
 cdef frozenset OWN_NAMES = frozenset({"ckInsert", "ckDoneInserting", "ckLocalBranch", "issec", "section"})
 
 
@@ -46,7 +46,10 @@ cdef class Proxy(Encodable):
 
     def __getattribute__(self, name):
         if self.collection.chare_class is not None and self.reach != PART:
-            method = self.collection.chare_class.methods.get(name)
+            if last_remote.name is name and last_remote.proxy.collection is self.collection:
+                method = last_remote.method
+            else:
+                method = self.collection.chare_class.methods.get(name)
             if method is not None:
                 return remote_method(self, <Method>method, <str>name)
         return attribute(self, name)
@@ -212,9 +215,9 @@ cdef class RemoteMethod(Encodable):
 
 cdef inline RemoteMethod remote_method(Proxy proxy, Method method, str name):
     global last_remote
-    if last_remote is None or _Py_REFCNT(<PyObject*>last_remote) > 1:
+    if _Py_REFCNT(<PyObject*>last_remote) > 1:
         last_remote = RemoteMethod.__new__(RemoteMethod)
-        last_remote.vectorcall = <void*>call_remote
+    last_remote.vectorcall = <void*>call_remote
     if last_remote.proxy is not proxy:
         last_remote.proxy = proxy
     if last_remote.name is not name or last_remote.method is not method:
@@ -256,6 +259,10 @@ cdef object call_remote(RemoteMethod remote, PyObject** args, size_t flagged_cou
             keywords = ()
     if values is not None:
         args, count = PySequence_Fast_ITEMS(values), len(values)
+    if remote.proxy.reach == ONE and not priority and not keywords and method is not None:
+        future = call_here(remote, args, count, answer)
+        if future is not False:
+            return future
     cdef bint sent = False
     try:
         future = send_call(remote, args, count, keywords, answer, priority)
@@ -263,6 +270,27 @@ cdef object call_remote(RemoteMethod remote, PyObject** args, size_t flagged_cou
     finally:  # unlike `except`, it costs nothing when all goes well
         if not sent:
             name_the_call(sys.exception(), remote)
+    return future
+
+
+cdef inline object call_here(RemoteMethod remote, PyObject** args, Py_ssize_t count, Answer answer):
+    """False if the call needs a message after all."""
+    cdef Collection collection = remote.proxy.collection
+    element = collection.elements.get(remote.proxy.slot)
+    # A sparse array's element may be here and yet be reached through another PE. And a running method ensures that
+    # the scheduler is awake, whichever thread this is.
+    if element is None or collection.form == SPARSE or collection.scheduler.running is None:
+        return False
+    if collection.destroyed or collection.directory.traffic is not None:
+        return False
+    if answer == NO_ANSWER:
+        return None if collection.directory.express.offer(element, remote.method, args, count, 0) else False
+    cdef Future future = collection.directory.futures.create()
+    future.register()
+    if not collection.directory.express.offer(element, remote.method, args, count, future.id):
+        return False
+    future.origin = remote
+    future.lend(1)
     return future
 
 

@@ -24,7 +24,8 @@ cdef class Handler:
 
 @cython.final
 cdef class Mailbox:
-    def __cinit__(self, Post post):
+    def __cinit__(self, Post post, ReadyQueue ready):
+        self.ready = ready
         self.post = post
         self.transport = post.transport
         self.recorder = post.recorder
@@ -50,6 +51,8 @@ cdef class Mailbox:
             return 1
         if self.sorting:
             return self.deliver_sorted()
+        if self.express is not None:
+            return self.deliver_express()
         cdef Message message = self.incoming
         if not self.transport.receive(message):
             return 0
@@ -60,10 +63,19 @@ cdef class Mailbox:
             self.dispatch(message)
         return 1
 
+    cdef int deliver_express(self) except -1:
+        self.handled += 1
+        self.recorder.received()
+        self.ready.append(self.express)
+        self.express = None
+        return 1
+
     cdef int deliver_sorted(self) except -1:
         cdef Message message = self.incoming
         if self.ranked and self.ranked[0][0] < 0:
             message = heappop(self.ranked)[2]
+        elif self.express is not None:
+            return self.deliver_express()
         elif self.parked:
             message = self.parked.popleft()
         elif not (self.ranked or self.stalled):

@@ -47,9 +47,9 @@ cdef class Scheduler:
         self.post = post
         self.transport = post.transport
         self.recorder = post.recorder
-        self.mailbox = Mailbox(post)
-        self.timers = Timers()
         self.ready = ReadyQueue()
+        self.mailbox = Mailbox(post, self.ready)
+        self.timers = Timers()
         self.frozen = []
         self.suspended = IdTable()
         self.spare_stacks = []

@@ -62,6 +62,7 @@ cdef class Transport:
     cdef int send(self, Packet packet, int pe) except -1
     cdef int receive(self, Envelope envelope) except -1
     cdef bint pending(self) noexcept nogil
+    cdef bint is_empty(self) noexcept
     cpdef int recycle(self, bint idle) except -1
     cpdef int sleep(self, double seconds) except -1
     cpdef int alert(self, int pe) except -1

@@ -166,6 +166,10 @@ cdef class Transport:
         """Whether `receive` is worth calling."""
         return False
 
+    cdef bint is_empty(self) noexcept:
+        """Whether nothing is waiting for certain, not even behind a packet that is half written."""
+        return False
+
     cpdef int recycle(self, bint idle) except -1:
         """Nothing received so far is in use. With `idle`, there is time for housework."""
         raise NotImplementedError

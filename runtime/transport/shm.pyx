@@ -143,6 +143,10 @@ cdef class ShmTransport(Transport):
     cdef bint pending(self) noexcept nogil:
         return load_relaxed(<uint64_t*>(self.base + self.head)) != 0
 
+    cdef bint is_empty(self) noexcept:
+        cdef uint64_t empty = self.head - origin(self.heap, self.mine)
+        return load_relaxed(&self.inboxes[self.mine].tail) == empty and not self.pending()
+
     cpdef int recycle(self, bint idle) except -1:
         cdef uint64_t start, end
         while self.passed:
