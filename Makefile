@@ -22,7 +22,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $$(git ls-files '*.pyx' '*.pxd')
 	$(BIN)/mypy
-	npx --yes @biomejs/biome@2.6.12 check
+	npx --yes @biomejs/biome@2.6.12 check --error-on-warnings
 
 clean:
 	rm -rf .venv build *.egg-info

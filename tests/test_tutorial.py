@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import CHARMLIKE, start_command
+from jobs import CHARMLIKE, run_job, start_command
 
 TUTORIAL = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```\n\n```console\n\$ (.*?)\n(.*?)```", TUTORIAL, re.DOTALL)
@@ -24,3 +24,9 @@ def test_an_example(source, command, shown):
         status, output, errors = job.finish()
     assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), output + errors, re.DOTALL), output + errors
     assert status == bool(errors)
+
+
+def test_the_readme_program_prints_what_its_comment_says():
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    (source,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    assert run_job(source).lines == re.findall(r"  # (\S+)$", source, re.MULTILINE)

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from charmlike.runtime.chares.collection cimport SINGLES, Collection, Directory
+from charmlike.runtime.chares.collection cimport GROUP, SINGLES, Collection, Directory
 from charmlike.runtime.chares.delivery cimport Sweep, pack_call, unpack_call
 from charmlike.runtime.chares.element cimport Call, Element, new_call, new_element, set_traveller
 from charmlike.runtime.codec.writer cimport Writer
@@ -95,6 +95,8 @@ cpdef int install(Element element, tuple record, object chare, bint moved) excep
             call = new_call(element, collection.chare_class.migrated)
             call.args = ()
             calls.insert(0, call)
+    elif collection.form == GROUP:
+        collection.constructor_call = calls[0]
     collection.admit(element.slot, element)
     if element.uses_sync:
         collection.directory.barrier.add(element)

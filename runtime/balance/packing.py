@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.collection import Form
 from charmlike.runtime.chares.element import Element, set_traveller, traveller
-from charmlike.runtime.chares.proxy import Proxy, target_of, whole_proxy
+from charmlike.runtime.chares.proxy import Proxy, whole_proxy
 from charmlike.runtime.codec.pickling import reduce_first_with
 from charmlike.runtime.errors import CharmlikeError
 
@@ -77,11 +77,10 @@ def travellers_class() -> type:
 
 
 def local_branch(group: Proxy) -> Chare:
-    collection = target_of(group)[0]
-    member = collection.elements[collection.directory.scheduler.post.pe]
-    if member is None or not isinstance(member.chare, Chare):
-        raise CharmlikeError(f"it holds a member of {group}, which has none on this PE yet")
-    return member.chare
+    member: Chare | None = group.ckLocalBranch()
+    if member is None:
+        raise CharmlikeError(f"it holds a member of {group}, which has none on this PE")
+    return member
 
 
 def view_of(owner: Any, offset: int, shape: Any, strides: Any, dtype: Any, writeable: bool) -> Any:

@@ -16,6 +16,7 @@ from charmlike.runtime.sync.futures import Future
 FIRST_LOOK = 0.02  # seconds between waves when nobody has asked for quiescence; it doubles up to the next
 RAREST_LOOK = 0.4
 KEENEST_RETRY, SLOWEST_RETRY = 50e-6, 2e-3  # the same when somebody has
+QUICK_LOOKS = 3  # with no pause between them, just after a request
 PATIENCE_WITH_THREADS = 10
 
 
@@ -32,6 +33,7 @@ class Quiescence:
         self.could_wake = True
         self.counting = False
         self.turn = 0
+        self.quick_looks = 0
         self.delay = FIRST_LOOK
         self.still_since: float | None = None
         services.listen(self.add)
@@ -47,6 +49,7 @@ class Quiescence:
     def add(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)
         self.delay = KEENEST_RETRY
+        self.quick_looks = QUICK_LOOKS
         self.look(self.turn)
 
     def look_after(self, seconds: float) -> None:
@@ -89,7 +92,10 @@ class Quiescence:
         elif self.still_since is not None and threads and monotonic() - self.still_since > PATIENCE_WITH_THREADS:
             self.still_since = float("inf")
             self.on_rest(threads)
-        elif self.stillness.balanced and not was_balanced and (self.callbacks or not self.could_wake):
+        elif (self.callbacks and self.quick_looks > 0) or (
+            self.stillness.balanced and not was_balanced and (self.callbacks or not self.could_wake)
+        ):
+            self.quick_looks -= 1
             self.look(self.turn)
             return
         self.look_after(self.delay)

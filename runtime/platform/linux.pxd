@@ -1,12 +1,12 @@
 # The runtime's Linux-only system calls.
 
 from libc.stdint cimport uint32_t, uint64_t
-from posix.mman cimport MADV_DONTDUMP, MADV_REMOVE, madvise, mremap
+from posix.mman cimport MADV_DONTDUMP, MADV_REMOVE, madvise
 from posix.time cimport timespec
 
 
 cdef extern from "<sys/syscall.h>" nogil:
-    long SYS_futex
+    long SYS_futex, SYS_mremap
 
 cdef extern from "<unistd.h>" nogil:
     long syscall(long number, ...)
@@ -50,4 +50,5 @@ cdef inline void omit_from_core_dumps(void* start, size_t size) noexcept nogil:
 
 
 cdef inline void move_pages(void* source, void* target, size_t size) noexcept nogil:
-    mremap(source, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, target)
+    # Not through the C library: UCX, which some MPIs load, hooks its mremap and drops the target.
+    syscall(SYS_mremap, source, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, target)

@@ -262,7 +262,6 @@ def test_views_stay_views_and_a_local_branch_becomes_the_new_pes(tmp_path):
         def main(args):
             group = Group(Worker)
             chare = Chare(Worker, onPE=0)
-            charm.awaitCreation(group)
             chare.do(prepare, group)
             chare.migrate(1)
             chare.do(write, group, 1, ret=True).get()
