@@ -19,7 +19,6 @@ MEASURE = np.dtype(MEASURE_FIELDS)
 # First guesses at what moving costs each of the two PEs. Every round that moves something corrects them.
 SECONDS_A_ROUND, SECONDS_A_CHARE, SECONDS_A_BYTE = 300e-6, 5e-6, 0.3e-9
 SECONDS_BETWEEN_IDLE_MARKS = 0.1
-HEAVIEST_SHOWN = 5
 
 
 class Planner:
@@ -41,6 +40,7 @@ class Planner:
         self.background = np.zeros(self.pes)
         self.cost_scale = 1.0
         self.marked_at = 0.0
+        self.moves_so_far, self.seconds_so_far = 0, 0.0
         self.last: tuple[NDArray[Any], lb.Loads, NDArray[np.int64]] | None = None
 
     def plan(self, reports: dict[int, Report]) -> Moves:
@@ -99,10 +99,9 @@ class Planner:
         assert self.last is not None
         chares, loads, chosen = self.last
         before, after = lb.predicted_times(loads, loads.placement), lb.predicted_times(loads, chosen)
-        heaviest = [
-            {"name": self.name_of(chares[at]), "pe": int(chosen[at]), "seconds": float(loads.seconds[at])}
-            for at in np.argsort(-loads.seconds)[:HEAVIEST_SHOWN]
-        ]
+        top = int(loads.seconds.argmax()) if len(chares) else None
+        self.moves_so_far += moved
+        self.seconds_so_far += seconds
         strategy = self.names[min(self.round, len(self.names)) - 1]
         self.marked_at = monotonic()
         self.pe.recorder.mark(
@@ -110,11 +109,16 @@ class Planner:
             round=self.round,
             strategy=strategy[:80],
             chares=len(chares),
-            before=imbalance(before),
-            after=imbalance(after),
+            before=round(imbalance(before), 4),
+            after=round(imbalance(after), 4),
             moves=moved,
-            seconds=seconds,
-            heaviest=heaviest,
+            seconds=round(seconds, 6),
+            # Running totals stay right when the profile thins the marks out.
+            moves_so_far=self.moves_so_far,
+            seconds_so_far=round(self.seconds_so_far, 6),
+            heaviest=None
+            if top is None
+            else {"name": self.name_of(chares[top]), "seconds": round(float(loads.seconds[top]), 6)},
         )
         if self.settings.debug:
             print(

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import numpy as np
 
-from charmlike.viz import client
+from charmlike.viz import balance, client
 from charmlike.viz.filters import Statistics
 from charmlike.viz.findings import Running, State, find
 from charmlike.viz.frame import IDLE, OTHER, OVERHEAD, SCHEMAS, TIMELESS, UNKNOWN, Frame, gather, merge, worth_showing
@@ -22,7 +22,7 @@ from charmlike.viz.wire import Decoder, read_recording
 
 RECENT_MS = 5000  # what a live summary judges
 COLOURS = (
-    *("#3b82f6", "#f59e0b", "#10b981", "#ec4899", "#8b5cf6", "#06b6d4"),
+    *("#3b82f6", "#f59e0b", "#10b981", "#8b5cf6", "#ec4899", "#06b6d4"),
     *("#ef4444", "#84cc16", "#b45309", "#0f766e", "#f0abfc", "#3730a3"),
 )
 FIXED_COLOURS = {IDLE: "#e5e9f0", OVERHEAD: "#94a3b8", UNKNOWN: "#57534e"}
@@ -100,7 +100,8 @@ class Digest:
         """Totals are of the whole run. While the job is live, findings and rates are of its last seconds."""
         job, totals = self.job, self.totals()
         judged = Period(job, self.names, list(self._recent)) if self.live else self.whole()
-        state = State(self.running(), totals.total("gauges", 2, job.rows).clip(0))
+        rounds, (chares, chares_seconds) = balance.rounds(totals), balance.heaviest(judged)
+        state = State(self.running(), totals.total("gauges", 2, job.rows).clip(0), rounds, chares)
         messages, nbytes = judged.traffic.sum(axis=(1, 2)).tolist()
         phase_seconds = totals.total("phases", 2, len(self.names)) / 1e6
         phase_calls = totals.total("phases", 3, len(self.names))
@@ -146,6 +147,10 @@ class Digest:
                 for number in np.flatnonzero(phase_seconds + phase_calls)
             },
             "counters": {self.names[name]: finite(value) for name, (_, value) in self._latest.items()},
+            "balancing": balance.summary(rounds),
+            "chares": [chare._asdict() for chare in chares],
+            "chares_seconds": chares_seconds,
+            "checkpoints": [checkpoint._asdict() for checkpoint in balance.checkpoints(totals)[-100:]],
             "marks": strict(totals.frames[0].marks),
             "filters": strict(_last_whole_second(totals)),
             "monitor": {

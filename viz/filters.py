@@ -1,7 +1,7 @@
 """Analysis inside the tree. A filter sums up a host's PEs once a second, and agents merge the results on the way up."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from charmlike.viz.frame import OTHER, Names, Table
 
 OUTLIERS = 4  # at each end
 EXAMPLES = 4
+HEAVIEST = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Window:
     pes: list[int]
     activities: list[str]  # "idle", "overhead" and "unknown", then the methods
     shares: NDArray[np.float64]  # by PE and activity; each PE's add up to 1
+    chares: Sequence[list[Any]] = ()  # see Chares
 
     @cached_property
     def busy(self) -> list[float]:
@@ -125,14 +127,30 @@ class Classes:
         return [[*key, *value] for key, value in sorted(classes.items())]
 
 
+class Chares:
+    """The heaviest chares, each as [seconds, key, name, PE, whether it is in a group, from and until in ms]."""
+
+    name = "chares"
+
+    def measure(self, window: Window) -> list[list[Any]]:
+        chares: dict[str, list[Any]] = {}
+        for seconds, key, name, pe, in_group, start, end in sorted(window.chares, key=lambda chare: chare[-1]):
+            held = chares.get(key, [0, start, end])
+            chares[key] = [round(held[0] + seconds, 6), key, name, pe, in_group, min(held[-2], start), end]
+        return self.merge(list(chares.values()), [])
+
+    def merge(self, one: list[list[Any]], other: list[list[Any]]) -> list[list[Any]]:
+        return sorted(one + other, reverse=True)[:HEAVIEST]
+
+
 class Filters:
     """The filters of one agent. One that fails is reported once and then left out."""
 
     def __init__(self, extra: Iterable[Filter] = ()) -> None:
-        every: list[Filter] = [Statistics(), Histogram(), Outliers(), Classes(), *extra]
+        every: list[Filter] = [Statistics(), Histogram(), Outliers(), Classes(), Chares(), *extra]
         self._filters = {getattr(each, "name", type(each).__name__): each for each in every}
 
-    def measure(self, micros: Table, names: Names) -> dict[str, Any]:
+    def measure(self, micros: Table, names: Names, chares: Sequence[list[Any]] = ()) -> dict[str, Any]:
         """Each filter's state, from rows of (PE, activity, microseconds)."""
         if not len(micros):
             return {}
@@ -140,7 +158,7 @@ class Filters:
         ids = sorted({*range(OTHER + 1), *micros[:, 1].tolist()})
         times = np.zeros((len(pes), len(ids)))
         times[np.searchsorted(pes, micros[:, 0]), np.searchsorted(ids, micros[:, 1])] = micros[:, 2]
-        window = Window(pes, [names[number] for number in ids], times / times.sum(axis=1, keepdims=True))
+        window = Window(pes, [names[number] for number in ids], times / times.sum(axis=1, keepdims=True), chares)
         states = {name: self._guarded(name, lambda each: each.measure(window)) for name in list(self._filters)}
         return {name: state for name, state in states.items() if name in self._filters}
 

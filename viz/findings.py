@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
+from charmlike.viz import balance
 from charmlike.viz.filters import Statistics
 from charmlike.viz.frame import IDLE, OTHER, OVERHEAD, UNKNOWN
 from charmlike.viz.job import WINDOW_MS
@@ -14,6 +16,7 @@ from charmlike.viz.units import count, duration
 
 STUCK_SECONDS = 3.0
 FINE_SECONDS = 10e-6
+COSTLY_SHARE = 0.1  # of the time, for balancing or for checkpoints
 LONG_QUEUE = 100_000
 SHORTEST_SECONDS = 0.25  # a shorter period is mostly start-up
 
@@ -35,6 +38,8 @@ class Running(NamedTuple):
 class State(NamedTuple):
     running: list[Running]
     queued: Floats  # by row
+    rounds: list[balance.Round]  # of the whole run
+    chares: list[balance.Chare]
 
 
 def stuck(period: Period, state: State) -> Iterator[Finding]:
@@ -73,8 +78,71 @@ def imbalance(period: Period, state: State) -> Iterator[Finding]:
         who = f"PE {pe}" if times >= 0.8 * len(seconds) else "The load moves: in a typical second the busiest PE"
         evidence = f"{who} is {high:.0%} busy, the idlest {low:.0%} and the mean {mean:.0%}"
     if _uneven(high, mean):
-        advice = f"Spread evenly, the same work could take {1 - mean / high:.0%} less time. Use more chares than PEs."
+        advice = _what_balancing_would_gain(period, state, high, mean)
         yield Finding("imbalance", "Load imbalance", f"{evidence}; {_main_work(period)}.", advice)
+
+
+def _what_balancing_would_gain(period: Period, state: State, high: float, mean: float) -> str:
+    even = f"Spread evenly, the same work could take {1 - mean / high:.0%} less time"
+    top = state.chares[0] if state.chares else None
+    if top and top.share >= 0.85 * high:
+        return f"{even}, but moving chares cannot do it: {top.name} alone is {top.share:.0%} of a PE. Split its work."
+    if rounds := _rounds_in(period, state):
+        best = max(rounds, key=lambda one: one.gain)
+        if _began_to_mend(period, state):
+            return f"{even}. Balancing began only at {duration(state.rounds[0].at)}."
+        if median(one.after for one in rounds) >= 1.15:
+            why = "chares are too large, pinned or too costly to move" if best.moves else "they move nothing"
+            return f"{even}, but the rounds of {best.strategy} leave it uneven: {why}."
+        return f"{even}. Rounds even out the chares, so the load shifts between them or is not in chares that sync."
+    if period.methods and "." not in period.methods[0].name:
+        return f"{even}. {period.methods[0].name} is not a chare's method, so it cannot move: hand its work to chares."
+    if top and top.in_group:
+        return f"{even}. A group's members cannot move: put the work in an Array with several chares for each PE."
+    gain = 1 - max(mean, top.share if top else 0) / high
+    return f"Balancing could save up to {gain:.0%} of the time. Call AtSync between steps, or run with +LBPeriod 1."
+
+
+def _rounds_in(period: Period, state: State) -> list[balance.Round]:
+    return [one for one in state.rounds if 1000 * one.at >= period.start]
+
+
+def _began_to_mend(period: Period, state: State) -> bool:
+    """Whether the period has a good stretch from before the first round, and the rounds have made things even."""
+    return state.rounds[0].at - period.start / 1000 >= 0.2 * period.seconds and state.rounds[-1].after < 1.15
+
+
+def balancing(period: Period, state: State) -> Iterator[Finding]:
+    if not (rounds := _rounds_in(period, state)):
+        return
+    first, last = rounds[0], rounds[-1]
+    cost = last.seconds_so_far - first.seconds_so_far + first.seconds
+    if cost >= COSTLY_SHARE * period.seconds:
+        moves = count(last.moves_so_far - first.moves_so_far + first.moves, "move")
+        evidence = f"The job stood still for {duration(cost)} of {duration(period.seconds)} to make {moves}."
+        advice = f"Balance less often, or with a strategy that moves less than {last.strategy}."
+        yield Finding("costly", "Balancing is costly", evidence, advice)
+        return
+    best = max(state.rounds, key=lambda one: one.gain)
+    now = median(one.before for one in [one for one in rounds if one.round > best.round][-9:] or [best])
+    if best.gain >= 0.1 and now <= 0.9 * best.before:
+        evidence = (
+            f"The busiest PE had {best.before:.2f}x the mean load at round {best.round:,} and has {now:.2f}x now, "
+            f"so it has {1 - now / best.before:.0%} less to do."
+        )
+        advice = (
+            f"It has cost {duration(last.seconds_so_far)}, for {count(last.moves_so_far, 'move')}. "
+            f"Perfect balance would gain {max(1 - 1 / now, 0):.0%} more."
+        )
+        yield Finding("mended", "Balancing is paying off", evidence, advice)
+
+
+def checkpointing(period: Period, state: State) -> Iterator[Finding]:
+    taken = balance.checkpoints(period)
+    seconds = sum(each.seconds for each in taken)
+    if len(taken) > 1 and seconds >= COSTLY_SHARE * period.seconds:
+        evidence = f"{len(taken):,} checkpoints took {duration(seconds)} of {duration(period.seconds)}."
+        yield Finding("checkpoints", "Checkpoints are costly", evidence, "Take them less often, or on a faster disk.")
 
 
 def _uneven(high: float, mean: float) -> bool:
@@ -113,10 +181,21 @@ def serial(period: Period, state: State) -> Iterator[Finding]:
         who = "one PE worked at a time"
         if by_row.max() >= 0.9 * by_row.sum():
             who = f"{'one of ' if job.pes_per_row > 1 else ''}{job.label(int(by_row.argmax()))} worked"
-        method = period.names[int(sums(name[chosen], micros[chosen], 1).argmax())]
+        number = int(sums(name[chosen], micros[chosen], 1).argmax())
+        method = period.names[number]
+        if _is_spread(period, state, number) and any(imbalance(period, state)):
+            return  # waiting for the busiest PE looks the same, and has another cure
         evidence = f"For {duration(seconds)} of {duration(period.seconds)} only {who}, mostly in {method}."
         advice = "More PEs cannot shorten this part. Split it among chares, or overlap it with other work."
         yield Finding("serial", "Serial phase", evidence, advice)
+
+
+def _is_spread(period: Period, state: State, method: int) -> bool:
+    """Whether several PEs or several chares share the method's work."""
+    seconds = period.by_row[:, method]
+    owner = period.names[method].rpartition(".")[0]
+    chares = sum(chare.name.partition("[")[0] == owner for chare in state.chares)
+    return chares > 1 or bool(seconds.max() < 0.99 * seconds.sum())
 
 
 def fine_grain(period: Period, state: State) -> Iterator[Finding]:
@@ -159,7 +238,16 @@ def missed(period: Period, state: State) -> Iterator[Finding]:
         yield Finding("missed", "Gaps in the profile", evidence, "It was stopped, or got no processor for seconds.")
 
 
-RULES: list[Callable[[Period, State], Iterator[Finding]]] = [imbalance, serial, fine_grain, starved, backlog, missed]
+RULES: list[Callable[[Period, State], Iterator[Finding]]] = [
+    imbalance,
+    balancing,
+    checkpointing,
+    serial,
+    fine_grain,
+    starved,
+    backlog,
+    missed,
+]
 
 
 def find(period: Period, state: State) -> list[Finding]:
@@ -168,6 +256,8 @@ def find(period: Period, state: State) -> list[Finding]:
     if period.seconds < SHORTEST_SECONDS:
         return found
     found += [finding for rule in RULES for finding in rule(period, state)]
+    if any(finding.kind == "serial" for finding in found):  # then it is the cause of the imbalance
+        found = [finding for finding in found if finding.kind != "imbalance"]
     if found:
         return found
     idle, overhead = period.shares[IDLE], period.shares[OVERHEAD]

@@ -19,6 +19,7 @@ IDLE, OVERHEAD, UNKNOWN, OTHER = range(4)  # as in a profile page; from OTHER on
 MAX_NAMES = 4096
 MAX_MARKS = 1024  # in a frame; the latest are kept
 MAX_WINDOWS = 64  # likewise
+MAX_ROUNDS = 128  # of a frame's marks
 COARSEN = 4  # every scale is a power of this, so that slots nest
 TIMELESS = COARSEN**20  # the scale at which a whole run is one slot
 LONGEST_RUNNING = 32
@@ -106,8 +107,27 @@ def merge(frames: Sequence[Frame], scale: int = 1, merge_states: MergeStates | N
         merged.marks += frame.marks
         add_windows(merged.windows, frame.windows, merge_states)
     merged.tables = {name: rows.take() for name, rows in sums.items()}
-    merged.marks = sorted(merged.marks, key=lambda mark: mark["ms"])[-MAX_MARKS:]
+    merged.marks = thinned(merged.marks, MAX_ROUNDS)
     return merged
+
+
+def thinned(marks: list[dict[str, Any]], most_rounds: int) -> list[dict[str, Any]]:
+    """In order. Of too many balancing rounds there stay the last, and in each stretch of time the one that did most."""
+    marks = sorted(marks, key=lambda mark: mark["ms"])
+    rounds = [mark for mark in marks if mark["kind"] == "balance"]
+    if len(rounds) > most_rounds:
+        width = 1 << ((rounds[-1]["ms"] - rounds[0]["ms"]) // (most_rounds - 3)).bit_length()
+        chiefs = {mark["ms"] // width: id(mark) for mark in sorted(rounds, key=_effect)}
+        kept = {*chiefs.values(), id(rounds[-1])}
+        marks = [mark for mark in marks if mark["kind"] != "balance" or id(mark) in kept]
+    return marks[-MAX_MARKS:]
+
+
+def _effect(mark: dict[str, Any]) -> tuple[bool, float]:
+    match mark["facts"]:
+        case {"moves": int(moves), "before": float(before), "after": float(after)} if before:
+            return moves > 0, 1 - after / before
+    return False, 0
 
 
 def add_windows(held: Windows, new: Windows, merge_states: MergeStates | None) -> None:

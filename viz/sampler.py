@@ -2,12 +2,15 @@
 
 import mmap
 import time
+from typing import Any
 
 from charmlike.viz.filters import Filters
-from charmlike.viz.frame import OTHER, SCHEMAS, Frame, Names
+from charmlike.viz.frame import OTHER, SCHEMAS, Frame, Names, thinned
 from charmlike.viz.job import TICK_MS, WINDOW_MS, JobInfo
 from charmlike.viz.pages import PageReader
 from charmlike.viz.tables import Accumulator
+
+ROUNDS_A_READING = 16
 
 
 def current_bin() -> int:
@@ -25,6 +28,7 @@ class Sampler:
         sums = self._sums | {"window": self._window}
         self._readers = {pe: PageReader(fd, pe, job, names, sums) for pe, fd in pages.items()}
         self._levels = dict.fromkeys(pages, (0, 0))
+        self._chares: list[list[Any]] = []
         self._end = 0
         if origin is None:
             origin = min(reader.first_bin or current_bin() for reader in self._readers.values())
@@ -56,13 +60,21 @@ class Sampler:
                 reader.read_received(slot)
             for reader in readers:
                 reader.read_calls(slot, until)
-                frame.marks += reader.read_marks()
+                for mark in reader.read_marks():
+                    if mark["kind"] == "chares":  # every PE writes these, so they go up the tree through a filter
+                        times = [max(mark["ms"] - round(1000 * mark["facts"]["seconds"]), 0), mark["ms"]]
+                        for key, name, in_group, seconds in mark["facts"]["heaviest"]:
+                            self._chares.append([seconds, key, name, reader.pe, in_group, *times])
+                    else:
+                        frame.marks.append(mark)
+            frame.marks = thinned(frame.marks, ROUNDS_A_READING)
         if ends_window or (latest and until < WINDOW_MS):
             for reader in readers:
                 reader.read_grains(second)
                 self._read_process(reader, slot)
         if ends_window:
-            frame.windows = {second: self._filters.measure(self._window.take(), self._names)}
+            frame.windows = {second: self._filters.measure(self._window.take(), self._names, self._chares)}
+            self._chares = []
         frame.tables = {name: rows.take() for name, rows in self._sums.items() if len(rows)}
         self._end = until
         return frame

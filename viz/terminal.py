@@ -31,9 +31,9 @@ def _heading(summary: dict[str, Any]) -> Iterator[RenderableType]:
     facts = f"{count(summary['pes'], 'PE')}, {duration(summary['seconds'])}, {summary['utilization']:.0%} busy, {state}"
     yield Text.assemble((printable(shlex.join(summary["command"])), "bold"), "  ", printable(facts))
     for finding in summary["findings"]:
-        style = "bold green" if finding["kind"] == "healthy" else "bold yellow"
+        style = "bold green" if finding["kind"] in ("healthy", "mended") else "bold yellow"
         yield Text.assemble("\n", (finding["title"] + ": ", style), printable(finding["evidence"]))
-        yield Padding.indent(Text(finding["advice"], "dim"), 2)
+        yield Padding.indent(Text(printable(finding["advice"]), "dim"), 2)
 
 
 def _methods(digest: Digest, methods: list[dict[str, Any]]) -> Table:
@@ -66,6 +66,30 @@ def _extremes(busy: list[float], room: int) -> list[int]:
     return sorted(ranked if len(ranked) <= room else ranked[: room // 2] + ranked[room // 2 - room :])
 
 
+def _balance(summary: dict[str, Any], most: int) -> Iterator[RenderableType]:
+    if chares := summary["chares"][:most]:
+        rows = ([chare["name"], str(chare["pe"]), f"{chare['share']:.1%}"] for chare in chares)
+        yield table(f"<Heaviest chares, last {duration(summary['chares_seconds'])}|PE|Of its time", rows)
+    if whole := summary["balancing"]:
+        moves = f"{count(whole['moves'], 'move')} in {duration(whole['seconds'])}"
+        heading = Text(printable(f"{count(whole['rounds'], 'round')} of {whole['strategy']} made {moves}"))
+        shown = {one["round"]: one for one in [whole["best"], *whole["moving"][2 - most :], whole["latest"]] if one}
+        rows = (
+            [
+                f"{number:,}",
+                duration(one["at"]),
+                *(f"{one[key]:.2f}x" for key in ("before", "after")),
+                f"{one['moves']:,}",
+                duration(one["seconds"]),
+            ]
+            for number, one in sorted(shown.items())
+        )
+        yield Group(heading, table("Round|At|Before|After|Moves|Cost", rows))
+    if summary["checkpoints"]:
+        at, folder, seconds = summary["checkpoints"][-1].values()
+        yield Text(printable(f"The last checkpoint, at {duration(at)}, took {duration(seconds)}: {folder}"))
+
+
 def _own_figures(summary: dict[str, Any]) -> Iterator[RenderableType]:
     if phases := summary["phases"].items():
         yield table("<Phase|Calls|Total", ([name, f"{p['calls']:,}", duration(p["seconds"])] for name, p in phases))
@@ -94,7 +118,10 @@ def report(digest: Digest) -> Group:
     pes.caption = "The 16 most and 16 least busy" if len(busy) > 32 else None
     messages, nbytes = totals.traffic.sum(axis=(1, 2)).tolist()
     cost = f"{count(messages, 'message')}, {size(nbytes)}. Agents used {summary['monitor']['cores']:.1%} of a core."
-    return Group(*_heading(summary), *_spaced(_methods(digest, summary["methods"]), pes, *_own_figures(summary), cost))
+    return Group(
+        *_heading(summary),
+        *_spaced(_methods(digest, summary["methods"]), pes, *_balance(summary, 8), *_own_figures(summary), cost),
+    )
 
 
 def top(digest: Digest, height: int | None) -> Group:
@@ -102,7 +129,8 @@ def top(digest: Digest, height: int | None) -> Group:
     summary, job = digest.summary(), digest.job
     busy = summary["recent"]["busy"]
     methods = summary["methods"][: 6 if height else 20]
-    room = max(height - 3 * len(summary["findings"]) - len(methods) - 10, 4) if height else len(busy)
+    below = len(methods) + 5 * bool(summary["chares"]) + 6 * bool(summary["balancing"])
+    room = max(height - 3 * len(summary["findings"]) - below - 10, 4) if height else len(busy)
     running = sorted(summary["running"], key=lambda each: each["seconds"])
     longest = {each["pe"] // job.pes_per_row: each for each in running}
     rows = []
@@ -114,4 +142,7 @@ def top(digest: Digest, height: int | None) -> Group:
         rows.append(cells)
     pes = table(f"<PE|<|Busy|Queue|Memory|For|<{'Right now' if digest.live else 'At the end'}", rows)
     pes.caption = f"The most and least busy of {len(busy)}" if len(busy) > room else None
-    return Group(*_heading(summary), *_spaced(pes, _methods(digest, methods), *_own_figures(summary)))
+    return Group(
+        *_heading(summary),
+        *_spaced(pes, _methods(digest, methods), *_balance(summary, 3 if height else 8), *_own_figures(summary)),
+    )

@@ -5,6 +5,7 @@ from cpython.object cimport PyObject_GenericSetAttr
 
 
 from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
+from charmlike.runtime.chares.heaviest cimport Heaviest
 from charmlike.runtime.chares.proxy cimport element_proxy
 from charmlike.runtime.codec.tags cimport NONE
 from charmlike.runtime.codec.writer cimport NEEDS_PICKLE, Writer
@@ -18,6 +19,7 @@ from charmlike.runtime.tracebacks import Raised
 
 cdef object new_holding = None
 cdef Element travelling = None
+cdef Heaviest heaviest = Heaviest()
 
 
 def hold_calls_with(holding_class):
@@ -150,6 +152,7 @@ cdef class Call(Activation):
 
     cdef void paused(self, uint64_t ticks) noexcept:
         self.element.load += ticks
+        heaviest.count(self.element.collection, self.element.slot, ticks)
         if self.element.holding is not None:
             self.element.collection.scheduler.ready.prepend(self.element.holding)
 

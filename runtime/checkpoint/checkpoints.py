@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from charmlike.runtime.chares.collection import Directory
@@ -93,6 +94,7 @@ class Checkpoints:
     def save(self, requests: list[Request], busy: set[int]) -> Script[None]:
         resumes = [resume for _, _, resume, _ in requests if resume is not None]
         for folder in dict.fromkeys(folder for _, folder, _, _ in requests):
+            began = perf_counter()
             if problems := (yield from self.save_in(folder, resumes, busy)):
                 listed = "; ".join(problems[:4]) + (f"; and {len(problems) - 4:,} more" if len(problems) > 4 else "")
                 failure = f"The checkpoint in {folder} failed, and what was there is unchanged: {listed}"
@@ -100,6 +102,7 @@ class Checkpoints:
                 yield from self.cut.land()
                 return
             self.ending.supervisor.checkpointed(folder)
+            self.scheduler.recorder.mark("checkpoint", folder=folder[-200:], seconds=round(perf_counter() - began, 6))
         self.call(resumes)
 
     def save_in(self, folder: str, resumes: list[Resume], busy: set[int]) -> Script[list[str]]:

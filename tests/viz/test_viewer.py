@@ -159,3 +159,21 @@ def test_the_page_outlasts_the_job(browser):
         (job.folder / "stop").touch()
         assert job.finish() == (0, job.stdout, "")
         expect(page.locator("#status")).to_have_text("Ended")
+
+
+def test_thousands_of_rounds_share_markers(browser, tmp_path):
+    job = job_of(2, 2)
+    frames = list(frames_of(job, 2000))
+    for ms in range(2000):
+        facts = {"round": ms + 1, "strategy": HOSTILE, "chares": 9, "before": 1.9 if ms == 1000 else 1.1, "after": 1.0}
+        facts |= {"moves": 2, "seconds": 1e-5, "moves_so_far": 2 * (ms + 1), "seconds_so_far": 1e-5 * (ms + 1)}
+        frames[ms * len(frames) // 2000].marks.append({"ms": ms, "pe": 0, "kind": "balance", "facts": facts})
+    frames[-1].windows = {1: {"chares": [[0.5, "1.1", HOSTILE, 1, False, 0, 2000]]}}
+    (tmp_path / "run").write_bytes(recording_of(job, frames))
+    assert commands.main("report", [str(tmp_path / "run"), "--html", str(tmp_path / "run.html")]) == 0
+    with opened(browser, (tmp_path / "run.html").as_uri()) as page:
+        expect(page.locator("#events")).to_contain_text(f"2,000 rounds of {HOSTILE} made 4,000 moves in 20 ms")
+        expect(page.locator("#chares")).to_contain_text(f"{HOSTILE}125.0%")
+        page.locator("#chart").hover(position={"x": (page.locator("#chart").bounding_box()["width"] + 80) / 2, "y": 6})
+        expect(page.locator("#tip")).to_contain_text(re.compile(r"Round 1,001 .*1\.90.*2 of 9 chares", re.DOTALL))
+        assert page.locator("img").count() == 0

@@ -2,14 +2,14 @@
 
 import { clock } from "viewer/format.js";
 
-export const LEFT = 64;
+export const LEFT = 80;
 const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 3e4, 6e4, 12e4, 3e5, 6e5, 18e5, 36e5];
 
 export const theme = {};
 
 export function readTheme() {
   const style = getComputedStyle(document.body);
-  for (const name of ["card", "line", "text", "muted", "accent", "idle", "overhead", "unknown", "warn"]) {
+  for (const name of ["card", "line", "text", "muted", "accent", "idle", "overhead", "unknown", "warn", "good"]) {
     theme[name] = style.getPropertyValue(`--${name}`).trim();
   }
   theme.font = `11px ${style.fontFamily}`;

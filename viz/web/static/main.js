@@ -1,5 +1,6 @@
 // Takes in the run, live or saved in the page, and redraws whenever something has changed.
 
+import { drawRounds } from "viewer/balance.js";
 import { LEFT, readTheme } from "viewer/canvas.js";
 import { byId, choices, fill } from "viewer/dom.js";
 import { drawCounters, drawHistogram, drawTraffic } from "viewer/figures.js";
@@ -55,7 +56,7 @@ function draw() {
   const cursor = timed
     ? view.from + ((pointer.offsetX - LEFT) / (pointer.target.clientWidth - LEFT)) * (view.to - view.from)
     : null;
-  for (const chart of [drawChart, drawPhases, drawRows, drawCounters]) chart(store, view, pointer, cursor);
+  for (const chart of [drawChart, drawRounds, drawPhases, drawRows, drawCounters]) chart(store, view, pointer, cursor);
   drawOverview(store, view);
   drawTraffic(store, measure, pointer);
   drawHistogram(store, pointer);
@@ -115,7 +116,7 @@ setTheme(prefersDark.matches);
 prefersDark.onchange = () => setTheme(prefersDark.matches);
 byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
 byId("pause").onclick = () => view.pause();
-for (const id of ["chart", "phases", "rows"]) view.attachChart(byId(id));
+for (const id of ["chart", "rounds", "phases", "rows"]) view.attachChart(byId(id));
 view.attachOverview(byId("overview"));
 view.attachKeys();
 for (const type of ["pointermove", "pointerout"]) addEventListener(type, point);

@@ -1,10 +1,11 @@
 // The parts of the page that are text.
 
+import { showBalance } from "viewer/balance.js";
 import { byId, element, fill, swatch } from "viewer/dom.js";
 import { amount, clock, count, duration, percent, size, whole } from "viewer/format.js";
 
 const LONG_SECONDS = 3;
-const BUILT_IN_FILTERS = ["second", "statistics", "histogram", "outliers", "classes"];
+const BUILT_IN_FILTERS = ["second", "statistics", "histogram", "outliers", "classes", "chares"];
 const MOST_METHODS = 200;
 
 const cell = (...children) => element("td", "", ...children);
@@ -47,6 +48,7 @@ export function showSummary(store) {
   );
   showMethods(store);
   showFilters(store);
+  showBalance(summary);
   const cpu = `${percent(monitor.cores, 2)} of a core for ${count(summary.hosts, "agent")}`;
   const bytes = summary.live
     ? `${size(monitor.bytes_per_second)}/s on the links`

@@ -45,6 +45,7 @@ export class Store {
       this.end = Math.max(this.end, frame.end);
       this.cells += 200 + frame.profile.length + frame.rows.length + frame.phases.length + frame.counters.length;
       this.marks.push(...(frame.marks ?? []));
+      this.cells += 100 * (frame.marks?.length ?? 0);
       for (const [second, ranked] of Object.entries(frame.outliers ?? {}))
         if (ranked?.length) this.outliers.set(Number(second), ranked);
       for (let at = 0; at < frame.phases.length; at += 4) this.phaseNames.add(frame.phases[at]);

@@ -1,11 +1,12 @@
 // The stacked chart of all PEs, the phases under it, and the overview of the whole run.
 
+import { drawMarkers } from "viewer/balance.js";
 import { LEFT, Plot, theme } from "viewer/canvas.js";
 import { byId, element, fill, showTip, swatch } from "viewer/dom.js";
-import { clock, duration, percent, value } from "viewer/format.js";
+import { clock, duration, percent } from "viewer/format.js";
 import { Grid } from "viewer/store.js";
 
-const [TOP, HEIGHT, AXIS] = [12, 220, 26];
+const [TOP, HEIGHT, AXIS] = [14, 220, 26];
 const PIXELS = 1.5; // the narrowest column
 const [PHASE_HEIGHT, MOST_PHASES] = [18, 8];
 
@@ -30,12 +31,6 @@ export function drawChart(store, view, pointer, cursor) {
     plot.label(percent(share), TOP + HEIGHT * (1 - share));
   }
   plot.timeAxis(TOP + HEIGHT);
-  const marks = store.marks.filter((mark) => mark.ms >= view.from && mark.ms <= view.to);
-  for (const x of new Set(marks.map((mark) => plot.x(mark.ms)))) {
-    plot.box(x, TOP, 1, HEIGHT, `${theme.text}66`);
-    plot.pen.fillStyle = theme.text;
-    plot.pen.fill(new Path2D(`M${x - 4} ${TOP - 8}h9l-4.5 8z`));
-  }
   plot.cursor(cursor, TOP, HEIGHT);
   drawLegend(store, series, grid);
 
@@ -44,14 +39,9 @@ export function drawChart(store, view, pointer, cursor) {
   fill(byId("resolution"), `${duration(grid.step / 1000)} bins${coarse}`);
 
   const place = plot.locate(pointer);
-  const mark = place && marks.find((each) => Math.abs(plot.x(each.ms) - place.x) <= 4);
   const column = place && grid.columnAt(place.ms);
-  if (mark) {
-    const shown = (fact) =>
-      typeof fact === "number" ? value(fact) : typeof fact === "string" ? fact : JSON.stringify(fact);
-    const facts = Object.entries(mark.facts).map(([key, fact]) => [null, key, shown(fact)]);
-    showTip(pointer, `${mark.kind}, on PE ${mark.pe} at ${clock(mark.ms, 1)}`, facts);
-  } else if (column !== null) showTip(pointer, columnTitle(grid, column), shareLines(store, series, column));
+  if (column !== null) showTip(pointer, columnTitle(grid, column), shareLines(store, series, column));
+  drawMarkers(plot, store, pointer, TOP, HEIGHT);
 }
 
 function drawLegend(store, series, grid) {
