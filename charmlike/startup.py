@@ -20,7 +20,7 @@ from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.classes import check_entry, validate
 from charmlike.runtime.codec.definitions import note_script_names
 from charmlike.runtime.errors import CharmlikeError
-from charmlike.runtime.pe import Pe
+from charmlike.runtime.pe import Pe, activate
 from charmlike.runtime.profile.recorder import Recorder
 from charmlike.runtime.transport.shm import ShmTransport
 
@@ -54,7 +54,7 @@ def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, re
     layout = member.layout
     transport = open_transport(member, options.message_memory or layout.memory // 2)
     pe = Pe(layout, transport, Recorder(member.profile_fd, layout.pe, layout.pes), member, readonlies)
-    pe.activate()
+    activate(pe)
     adopt(pe, getattr(member, "job_id", ""))
     member.on_inspect(partial(inspect, pe))
     balancing.configure(pe, runtime_options)

@@ -6,7 +6,7 @@ from typing import Any
 
 from charmlike.runtime.balance.migration import Migration
 from charmlike.runtime.balance.rounds import Rounds
-from charmlike.runtime.chares import chare
+from charmlike.runtime.chares import chare, proxy
 from charmlike.runtime.chares.collection import Collection, Directory
 from charmlike.runtime.chares.creation import Creator
 from charmlike.runtime.chares.delivery import BroadcastHandler, CallHandler
@@ -26,6 +26,7 @@ from charmlike.runtime.reductions.teams import Teams
 from charmlike.runtime.scheduler.message import Post
 from charmlike.runtime.scheduler.scheduler import Scheduler
 from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.sync import futures
 from charmlike.runtime.sync.channels import ChannelHandler
 from charmlike.runtime.sync.futures import Futures
 from charmlike.runtime.transport.base import Transport
@@ -45,7 +46,7 @@ class Pe:
         self.directory = Directory(self.scheduler, self.futures, chare.Chare)
         self.creator = Creator(self.directory)
         self.sections = Sections(self.directory)
-        self.proxies = ProxyDecoder(self.directory)
+        ProxyDecoder(self.directory)
         for handler in (CallHandler, BroadcastHandler, ChannelHandler, Teams):
             handler(self.directory)
         ReducerDecoder(post.codec)
@@ -61,12 +62,6 @@ class Pe:
         migration = Migration(self.services, self.directory, waves, self.cut, self.placement)
         self.rounds = Rounds(self.services, self.directory, waves, self.cut, migration)
         self.checkpoints = Checkpoints(self.services, self.directory, waves, self.cut, self.quiescence, self.ending)
-
-    def activate(self) -> None:
-        """Make this the PE that `Future()`, `Chare()` and the like refer to."""
-        self.futures.activate()
-        self.proxies.activate()
-        chare.activate(self.creator)
 
     def run(self, entry: Callable[[list[str]], Any], args: list[str], restart: str | None = None) -> None:
         """Work until the job ends. PE 0 starts `entry`, a function or a chare class, or restarts from a checkpoint."""
@@ -102,3 +97,10 @@ class Pe:
         if "checkpoint" in wanted:
             yield from self.cut.land()
             yield from self.checkpoints.save([request for request in requests if request[0] == "checkpoint"], busy)
+
+
+def activate(pe: Pe | None) -> None:
+    """Make it the PE that `Future()`, `Chare()` and the like refer to."""
+    futures.activate(None if pe is None else pe.futures)
+    proxy.activate(None if pe is None else pe.directory)
+    chare.activate(None if pe is None else pe.creator)

@@ -10,7 +10,7 @@ from greenlet import getcurrent, greenlet
 
 from charmlike import balancing, charm
 from charmlike.runtime.job import Layout
-from charmlike.runtime.pe import Pe
+from charmlike.runtime.pe import Pe, activate
 from charmlike.runtime.profile.recorder import Recorder
 from charmlike.runtime.transport.linked import LinkedTransport
 
@@ -64,7 +64,7 @@ class Network:
         return 0
 
     def switch_to(self, pe, stack, *args):
-        self.pes[pe].activate()
+        activate(self.pes[pe])
         charm._pe = self.pes[pe]
         stack.switch(*args)
 
@@ -76,6 +76,7 @@ class Network:
             while self.sleepers and not self.outcomes:
                 self.step()
         finally:
+            activate(None)
             charm._pe = None
 
     def step(self):

@@ -7,7 +7,7 @@ from charmlike.runtime.sync.futures import Future
 
 _Reducer: TypeAlias = Callable[[list[Any]], Any] | None
 
-def activate(creator: Creator) -> None: ...
+def activate(creator: Creator | None) -> None: ...
 
 class Chare:
     thisProxy: Proxy

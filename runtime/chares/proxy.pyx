@@ -8,7 +8,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
 from charmlike.runtime.chares.classes cimport ChareClass
-from charmlike.runtime.chares.collection cimport GROUP, SINGLES, SPARSE, Directory
+from charmlike.runtime.chares.collection cimport GROUP, SINGLES, Directory
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.reader cimport Decoder, Reader, read, read_word
 from charmlike.runtime.scheduler.message cimport BROADCAST, CALL, HAS_PRIORITY, HAS_REPLY, MUTABLE, Post, header_of
@@ -115,6 +115,11 @@ cdef class Proxy(Encodable):
             if self.collection.is_wide(self.slot):
                 writer.write_text(" ".join(map(str, self.collection.index_of(self.slot))))
         return 0
+
+
+def activate(Directory directory):
+    global active
+    active = directory
 
 
 cdef bint has_slice(object index) except -1:
@@ -276,12 +281,14 @@ cdef object call_remote(RemoteMethod remote, PyObject** args, size_t flagged_cou
 cdef inline object call_here(RemoteMethod remote, PyObject** args, Py_ssize_t count, Answer answer):
     """False if the call needs a message after all."""
     cdef Collection collection = remote.proxy.collection
-    element = collection.elements.get(remote.proxy.slot)
-    # A sparse array's element may be here and yet be reached through another PE. And a running method ensures that
-    # the scheduler is awake, whichever thread this is.
-    if element is None or collection.form == SPARSE or collection.scheduler.running is None:
+    # A running method ensures that the scheduler is awake, whichever thread this is.
+    if collection.destroyed or collection.scheduler.running is None or collection.directory.traffic is not None:
         return False
-    if collection.destroyed or collection.directory.traffic is not None:
+    cdef int pe = collection.route(remote.proxy.slot)
+    if pe != collection.scheduler.post.pe or not collection.scheduler.mailbox.is_empty():
+        return False
+    element = collection.elements.get(remote.proxy.slot)
+    if element is None:
         return False
     if answer == NO_ANSWER:
         return None if collection.directory.express.offer(element, remote.method, args, count, 0) else False
@@ -399,10 +406,6 @@ cdef class ProxyDecoder(Decoder):
         self.directory = directory
         for tag in (tags.PROXY, tags.SECTION, tags.REMOTE_METHOD):
             directory.post.codec.register(tag, self)
-
-    def activate(self):
-        global active
-        active = self.directory
 
     cdef object decode(self, Reader reader, uint8_t tag):
         if tag == tags.REMOTE_METHOD:

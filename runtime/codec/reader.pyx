@@ -7,7 +7,7 @@ from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_New
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND, PyUnicode_New
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp
 
@@ -166,7 +166,9 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
     if tag == tags.BYTES:
         value = PyBytes_FromStringAndSize(skip(reader, count), count)
     elif tag == tags.TEXT:
-        value = PyUnicode_DecodeUTF8(skip(reader, count), count, b"surrogatepass")
+        value = PyUnicode_New(count, <Py_UCS4>read_word(reader))
+        count *= PyUnicode_KIND(value)
+        memcpy(PyUnicode_DATA(value), skip(reader, count), count)
     elif tag == tags.BYTEARRAY:
         value = PyByteArray_FromStringAndSize(skip(reader, count), count)
     elif tag == tags.SET:

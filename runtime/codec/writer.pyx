@@ -12,7 +12,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport Py_INCREF, Py_REFCNT, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
-from cpython.unicode cimport PyUnicode_DATA
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
 from libc.stdint cimport int32_t, int64_t
 
 from charmlike.runtime.codec cimport tags
@@ -35,6 +35,7 @@ from charmlike.runtime.errors import ArgumentError
 cdef extern from "Python.h":
     object PyObject_GenericGetDict(object instance, void* context)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
+    unsigned int PyUnicode_MAX_CHAR_VALUE(object text)
 
 cdef enum:
     DEEPEST = 48
@@ -238,8 +239,12 @@ cdef class Writer(Packet):
     cdef int write_text(self, str text) except -1:
         if PyUnicode_IS_COMPACT_ASCII(text):
             return self.write_bytes(tags.ASCII, <char*>PyUnicode_DATA(text), len(text))
-        cdef bytes encoded = text.encode("utf-8", "surrogatepass")
-        return self.write_bytes(tags.TEXT, encoded, len(encoded))
+        # As it lies in memory, which saves encoding and decoding it.
+        cdef size_t size = len(text) * PyUnicode_KIND(text)
+        self.write_count(tags.TEXT, len(text))
+        self.write_word(PyUnicode_MAX_CHAR_VALUE(text))
+        memcpy(reserve(self, size), PyUnicode_DATA(text), size)
+        return 0
 
     cdef int write_bytes(self, uint8_t tag, const char* data, size_t size) except -1:
         self.write_count(tag, size)

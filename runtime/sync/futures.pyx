@@ -27,6 +27,11 @@ cdef enum:
 cdef Futures active = None
 
 
+def activate(Futures futures):
+    global active
+    active = futures
+
+
 cdef Futures active_futures():
     if active is None:
         raise CharmlikeError("there are no futures before charm.start() or after the job's end")
@@ -284,10 +289,6 @@ cdef class Futures(Ledger):
         scheduler.mailbox.ledger = self
         for kind in (VALUE, SUBSCRIBE, RETURN_LOANS):
             scheduler.mailbox.register(kind, FutureHandler(self))
-
-    def activate(self):
-        global active
-        active = self
 
     def __len__(self):
         return self.table.count
