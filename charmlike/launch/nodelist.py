@@ -113,6 +113,8 @@ def _groups(lines: list[str], path: str, cpus: int) -> dict[str, list[Node]]:
 
 def _split(line: str) -> tuple[list[str], list[tuple[str, str]]]:
     """A line's leading words, and its qualifiers with their values."""
+    if control := re.search(r"[\x00-\x08\x0e-\x1f]", line):
+        raise UsageError(f"it holds the control character {control[0]!r}")
     line = " " + re.sub(rf"(?i)^(?=({'|'.join(_QUALIFIERS)})\s)", "++", line.strip())
     # A set-up command is the shell's to read, comment signs and plus signs included.
     setup = re.match(r"(?i)([^#]*?)\s\+\+setup\s+(.*)", line)
@@ -156,6 +158,8 @@ def _settings(qualifiers: list[tuple[str, str]], inherited: dict[str, Any]) -> d
                     settings[name] = core_list(cores)
                 except UsageError as error:
                     raise UsageError(f"++bind {error}") from None
+            case "login", [word] if word.startswith("-"):
+                raise UsageError(f"{word!r} is not a user's name")
             case "login" | "setup", [word]:
                 settings[name] = word
             case "shell", [_, *_]:

@@ -60,6 +60,8 @@ def test_other_formats(read, text):
         ("host a ++cpu 2", "did you mean ++cpus?"),
         ("a slots=0", "1 or more"),
         ("host a ++pathfix /x", "two paths"),
+        ("host a ++login ann\0", "control character"),
+        ("host a ++login -v", "not a user's name"),
         ("host\n", "needs a name"),
         ("-oProxyCommand", "not a host's name"),
         ("group x\na\ngroup y\nb", "choose from x, y"),

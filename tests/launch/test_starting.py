@@ -138,6 +138,12 @@ def test_an_error_at_the_top_level_shows_once(source, message):
     assert "charmlike" not in result.stderr
 
 
+def test_the_balancers_are_listed():
+    result = run([*CHARMLIKE, "run", "+balancer", "help"])
+    assert result.status == 0
+    assert "GreedyLB" in result.stdout
+
+
 def test_a_script_that_never_starts_keeps_its_status():
     assert run_job("import sys; print('hi'); sys.exit(5)", status=5) == (5, "hi\nhi\n", "")
 
