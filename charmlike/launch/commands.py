@@ -83,7 +83,7 @@ def for_ranks(cluster: Cluster, hosts: list[Host], job: Orders, posts: list[Post
     """One MPI rank for each PE. The first on each host spawns its agent."""
     share_cores(1)  # a rank can import NumPy before it learns of its neighbours
     environment = {name: value for name, value in os.environ.items() if name != copies.ALONE}
-    environment[orders.VARIABLE] = orders.encode(job, posts)
+    environment[copies.ORDERS] = orders.encode(job, posts)
     program = job.command if job.command[0] != "-m" and executable(job.command[0]) else [sys.executable, *job.command]
     size = sum(len(post.pes) for post in posts)
     if cluster.slurm:

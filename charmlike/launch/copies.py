@@ -4,6 +4,8 @@ import os
 
 # Set to 1 by a user who means the copies to be separate jobs. A copy also sets it, so that its children are.
 ALONE = "CHARMLIKE_ALONE"
+# From `charmlike run ++transport mpi`, to ranks whose standard input is the user's.
+ORDERS = "CHARMLIKE_ORDERS"
 
 # Each launcher's variable for a copy's number, and for how many there are. The innermost launcher comes first.
 _LAUNCHERS = (
@@ -20,7 +22,7 @@ class Copy:
     def __init__(self, rank: int, size: int | None, orders: str | None) -> None:
         self.rank = rank
         self.size = size  # None if only MPI can tell
-        self.orders = orders  # from `charmlike run ++transport mpi`
+        self.orders = orders
         self.pid = os.getpid()
 
 
@@ -50,7 +52,7 @@ def claim() -> None:
     """At import, before any subprocess can take this process's variables for its own."""
     global _copy, nested
     variables = os.environ
-    orders = variables.pop("CHARMLIKE_ORDERS", None)
+    orders = variables.pop(ORDERS, None)
     for rank_name, size_name in _LAUNCHERS:
         if rank_name in variables and (not size_name or size_name in variables):
             break

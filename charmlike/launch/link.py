@@ -79,7 +79,7 @@ class _End:
 
     def close(self) -> None:
         self._reader.cancel()
-        self._context.destroy(linger=500)
+        self._context.destroy(linger=0)
 
 
 class Hub(_End):

@@ -118,7 +118,8 @@ class _LaunchedMember(Member):
         os.register_at_fork(after_in_child=inbox.connection.close)
 
     def _announce(self, outcome: Outcome) -> None:
-        self._send("outcome", *outcome)
+        if not self._send("outcome", *outcome) and outcome.report:
+            print(outcome.report, file=sys.stderr, flush=True)
 
     def exchange(self, value: Any) -> list[Any]:
         answer: list[int] = []
@@ -145,10 +146,14 @@ class _LaunchedMember(Member):
     def _announce_leaving(self) -> None:
         self._send("left")
 
-    def _send(self, *message: object) -> None:
-        with self._sending, suppress(ConnectionError):  # without an agent, the keeper is about to end this process
+    def _send(self, *message: object) -> bool:
+        """False if the agent has gone. Then a keeper is about to end this process, but mpiexec is not."""
+        sent = False
+        with self._sending, suppress(ConnectionError):
             wire.send(self._inbox.connection, *message)
+            sent = True
         self._attend_if_deferred()
+        return sent
 
     def _attend_if_deferred(self) -> None:
         if self._attention_deferred:

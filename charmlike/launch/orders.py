@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from charmlike.launch.plan import Plan
 
-# For ranks that mpiexec or srun starts, whose standard input is the user's.
-VARIABLE = "CHARMLIKE_ORDERS"
 # Begins the line of standard error on which a host says why it cannot start. boot.py writes it too.
 REFUSAL = "charmlike-refusal "
 

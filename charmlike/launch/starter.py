@@ -4,6 +4,7 @@ import asyncio
 import ctypes  # noqa: F401 - or each child would import it, between fork and exec
 import json
 import os
+import re
 import signal
 import subprocess
 from collections import deque
@@ -12,6 +13,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from charmlike.launch import linux
+from charmlike.launch.nodelist import expand
 from charmlike.launch.orders import REFUSAL
 from charmlike.launch.outcome import describe_end
 from charmlike.launch.timing import TIME_TO_FINALIZE
@@ -19,6 +21,7 @@ from charmlike.launch.watch import ready
 
 _TIME_TO_GO = 1.0
 _LINES_KEPT = 8
+_FAILED_TASK = re.compile(r"srun: error: (\w[\w.,\[\]-]*): tasks? \d")
 
 
 class Command(NamedTuple):
@@ -82,8 +85,7 @@ class Starter:
             loop.remove_reader(process.stdout.fileno())
         with process:
             self.returncode = process.wait()
-        said = "".join(f"\n  {line}" for line in self._last_words)
-        on_end(self, f"{command.title} {describe_end(self.returncode)}" + (f", after saying:{said}" if said else ""))
+        on_end(self, f"{command.title} {describe_end(self.returncode)}{self._said()}")
 
     async def _feed(self) -> None:
         if self._process and self._process.stdin:
@@ -112,6 +114,13 @@ class Starter:
             self._say(text)
         elif text:
             self._last_words.append("".join(each if each.isprintable() else " " for each in text))
+            if failed := _FAILED_TASK.match(text):  # srun itself goes on until all its tasks have ended
+                for node in expand(failed[1]):
+                    if node.name in self.hosts:
+                        self._on_refusal(node.name, f"its task ended{self._said()}")
+
+    def _said(self) -> str:
+        return "".join([", after saying:", *(f"\n  {line}" for line in self._last_words)]) if self._last_words else ""
 
     async def end(self, in_good_order: bool) -> None:
         """Wait for it to go, and see that it does."""

@@ -10,4 +10,4 @@ TIME_TO_UNWIND_AFTER_CRASH = 0.5
 # For atexit handlers and the flushing of files.
 TIME_TO_FINALIZE = 60.0
 # After which the head gives a host up for lost, and a host its head. It is the agents that speak, however busy the PEs.
-LONGEST_SILENCE = 6.0
+LONGEST_SILENCE = 5.0

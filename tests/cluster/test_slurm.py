@@ -42,6 +42,14 @@ def test_a_dead_pe_is_named(slurm):
     assert "on host n2) was killed by SIGKILL" in result.stderr
 
 
+def test_a_node_that_cannot_start_is_named(slurm, tmp_path):
+    files = {".charmrunrc": 'if [ "$SLURMD_NODENAME" = n2 ]; then echo no licence; exit 9; fi'}
+    env = slurm | {"HOME": str(tmp_path)}
+    result = run_job(CENSUS, 0, status=1, linger=10, cwd=tmp_path, files=files, env=env, through=allocated)
+    assert result.stderr.count("charmlike: cannot start on host n2") == 1
+    assert "exit code 9" in result.stderr
+
+
 def test_srun_starts_one_job(slurm, mpi):
     srun = ["srun", "--quiet", "--nodes=2", "--ntasks=3", f"--mpi={PMI[mpi.name]}"]
     result = run_job(CENSUS, None, env=slurm | mpi.env, through=srun.__add__)
