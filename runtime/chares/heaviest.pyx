@@ -25,7 +25,7 @@ cdef class Heaviest:
         if not self.gap:
             self.gap = <int64_t>(SECONDS_BETWEEN_SAMPLES * recorder.ticks_per_second)
             self.began = recorder.now - ticks
-            self.due = recorder.now + <uint64_t>(SECONDS_BETWEEN_MARKS / 2 * recorder.ticks_per_second)
+            self.due = self.began + <uint64_t>(SECONDS_BETWEEN_MARKS / 2 * recorder.ticks_per_second)
         if ticks >= self.gap * 3 // 2:
             self.until_sample += ticks
             weight = ticks

@@ -99,6 +99,13 @@ def test_rounds_and_a_checkpoint_are_reported(tmp_path, capsys):
         assert all(part in text for part in ("rounds of AutoLB made", "Heaviest chares", "The last checkpoint"))
 
 
+def test_a_first_and_only_method_counts(tmp_path):
+    source = CELLS.replace("range(16)", "range(1)")
+    run_job(source, args=["[0, 0.4]", "++record", tmp_path / "run"])
+    [chare] = viz.load(tmp_path / "run").summary["chares"]
+    assert (chare["name"], chare["pe"], chare["seconds"] >= 0.39) == ("Cell[1]", 1, True)
+
+
 def test_sampling_weighs_brief_methods_fairly(tmp_path):
     light, heavy = map(float, run_job(BRIEF, pes=1, args=["++record", tmp_path / "run"]).stdout.split())
     seconds = {chare["name"]: chare["seconds"] for chare in viz.load(tmp_path / "run").summary["chares"]}
