@@ -10,6 +10,7 @@ from rma_timing import KEYS, LARGE, WORDS, microseconds, time_inserts, turns_for
 WORLD, WORD = MPI.COMM_WORLD, MPI.INT64_T
 UNDER_LOCK_ALL = {
     "put": "win.Put(one, 1, 8); win.Flush(1)",
+    "strided_put": "win.Put(few, 1, where); win.Flush(1)",
     "get": "win.Get(one, 1, 8); win.Flush(1)",
     "accumulate": "win.Accumulate(one, 1, 8); win.Flush(1)",
     "fetch_and_op": "win.Fetch_and_op(one, old, 1, 8); win.Flush(1)",
@@ -31,6 +32,7 @@ def time_operations() -> dict[str, float]:
     times = {}
     win = MPI.Win.Allocate(8 * WORDS, 8, comm=WORLD)
     names = {"win": win, "one": word(1), "old": word(0), "zero": word(0), "shared": MPI.LOCK_SHARED}
+    names |= {"few": (np.ones(64, np.int64), WORD), "where": (0, 1, WORD.Create_vector(64, 1, 4).Commit())}
     names["other"] = WORLD.Get_group().Incl([1 - WORLD.rank])
     if WORLD.rank == 0:
         win.Lock_all()

@@ -14,6 +14,7 @@ from hashtable import Table
 
 ALONE = {
     "put": "win.put(one, 1, 8); win.flush(1)",
+    "strided_put": "win.put(few, 1, where); win.flush(1)",
     "get": "win.get(one, 1, 8); win.flush(1)",
     "accumulate": "win.accumulate(one, 1, 8); win.flush(1)",
     "fetch_and_op": "win.fetch_and_op(1, 1, 8); win.flush(1)",
@@ -31,6 +32,7 @@ class Timer(Chare):
         me, times = charm.myPe(), {}
         with Window.allocate(self, WORDS, np.int64) as win:
             names = {"win": win, "one": np.ones(1, np.int64), "other": [1 - me]}
+            names |= {"few": np.ones(64, np.int64), "where": np.s_[0:256:4]}
             if me == 0:
                 times |= {case: microseconds(statement, names) for case, statement in ALONE.items()}
                 for name, words in LARGE.items():

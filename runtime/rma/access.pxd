@@ -19,6 +19,7 @@ cdef class Access:
     cdef object scalar_type
     cdef Number number
     cdef object general
+    cdef object ndarray
 
     cdef Part find(self, object target)
     cdef Region region(self, Part part, object offset, Py_ssize_t* at)

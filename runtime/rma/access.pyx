@@ -55,13 +55,37 @@ cdef inline object offset_in(Part part, object offset, Py_ssize_t at):
     return offset if part.region is not None else at
 
 
+cdef inline bint within(object edge, Py_ssize_t extent) except -1:
+    return edge is None or type(edge) is int and -extent <= edge <= extent
+
+
+cdef object direct_view(Region region, object offset, object array):
+    """The slice, if it is on this host, plainly in bounds, and like that array in shape and dtype."""
+    cdef tuple items = <tuple>offset if type(offset) is tuple else (offset,)
+    cdef Py_ssize_t axis, extent
+    if region.data == NULL or type(array) is not type(region.array) or len(items) > len(region.shape):
+        return None
+    for axis in range(len(items)):
+        item, extent = items[axis], region.shape[axis]
+        if type(item) is slice:
+            if not (within(item.start, extent) and within(item.stop, extent)):
+                return None
+        elif type(item) is not int or not -extent <= item < extent:
+            return None
+    view = region.array[offset]
+    return view if type(view) is type(array) and view.shape == array.shape and view.dtype == array.dtype else None
+
+
 @cython.final
 cdef class Access:
     def __cinit__(self, site):
+        from numpy import ndarray
+
         from charmlike.runtime.rma import transfers
 
         _import_array()
         self.general = transfers
+        self.ndarray = ndarray
         self.site = site
         self.link = site.link
         self.meter = site.registry.meter
@@ -180,9 +204,15 @@ cdef class Access:
                 with self.meter.transfers:
                     self.link.put(region.place, at, None, data)
                 return self.meter.count(count * size)
-            if region.data != NULL and self.encode(data, &bits):
+            if self.encode(data, &bits):
                 region.check(at, 1)
-                return self.copy(region.data + at * size, <char*>&bits, size)
+                if region.data != NULL:
+                    return self.copy(region.data + at * size, <char*>&bits, size)
+                return self.put(self.ndarray(1, self.dtype, (<char*>&bits)[:size]), part, offset)
+        elif (view := direct_view(region, offset, data)) is not None:
+            with self.meter.transfers:
+                view[...] = data
+            return self.meter.count(view.nbytes)
         with self.meter.transfers:
             return self.meter.count(self.general.put(region, data, offset_in(part, offset, at)))
 
@@ -199,8 +229,12 @@ cdef class Access:
                     fulfil(future, out)
                 return 0
         cdef list steps = []
+        view = None if at >= 0 else direct_view(region, offset, out)
         with self.meter.transfers:
-            if simple:
+            if view is not None and out.flags.writeable:
+                out[...] = view
+                self.meter.count(view.nbytes)
+            elif simple:
                 self.link.get(region.place, at, None, out)
                 self.meter.count(count * size)
             else:

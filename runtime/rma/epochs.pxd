@@ -11,7 +11,7 @@ from charmlike.runtime.scheduler.scheduler cimport Scheduler
 cdef class Epochs:
     cdef Scheduler scheduler
     cdef Meter meter
-    cdef object site
+    cdef object tell, count, id  # for having another host add one to a word
     cdef object link
     cdef Part me
     cdef Signals host

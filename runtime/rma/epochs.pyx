@@ -20,7 +20,7 @@ cdef class Epochs:
     def __cinit__(self, Scheduler scheduler, Meter meter, site, Part me):
         self.scheduler = scheduler
         self.meter = meter
-        self.site = site
+        self.tell, self.count, self.id = site.services.tell, site.registry.count, site.id
         self.link = site.link
         self.me = me
         self.host = site.host_signals
@@ -51,7 +51,7 @@ cdef class Epochs:
     cdef int meet_other_hosts(self, str awaited) except -1:
         """A dissemination barrier, in which the last member to arrive speaks for its host."""
         for step, pe in enumerate(self.partners):
-            self.site.signal(pe, HOST, ROW + step)
+            self.tell((pe,), self.count, self.id, <int>HOST, ROW + step)
             self.reach(self.host, ROW + step, self.fences, awaited, None)
         return self.host.announce(PASSED, ONE)
 
@@ -98,7 +98,7 @@ cdef class Epochs:
     cdef int signal(self, Part part, Py_ssize_t word) except -1:
         if part.epochs is not None:
             return part.epochs.announce(word, ONE)
-        self.site.signal(part.pe, part.rank, word)
+        self.tell((part.pe,), self.count, self.id, part.rank, word)
         return 0
 
     cdef int reach(self, Signals signals, Py_ssize_t word, uint64_t count, str awaited, list parts) except -1:
@@ -107,7 +107,20 @@ cdef class Epochs:
         cdef uint64_t began = ticks()
         if not self.partners and signals.spin(word, Goal(count * ONE, 0)):
             return self.meter.add_spin(began)
-        if parts is not None:
-            awaited += " " + ", ".join([(<Part>part).name for part in parts[:6]]) + ", ..." * (len(parts) > 6)
         with self.meter.epoch_waits:
-            return signals.sleep(word, Goal(count * ONE, 0), awaited)
+            return signals.sleep(word, Goal(count * ONE, 0), awaited if parts is None else Peers(awaited, parts))
+
+
+@cython.final
+cdef class Peers:
+    """What a coroutine waits for, put into words only if a report asks."""
+
+    cdef str awaited
+    cdef list parts
+
+    def __cinit__(self, str awaited, list parts):
+        self.awaited, self.parts = awaited, parts
+
+    def __repr__(self):
+        names = ", ".join([(<Part>part).name for part in self.parts[:6]])
+        return f"{self.awaited} {names}{', ...' * (len(self.parts) > 6)}"

@@ -137,10 +137,11 @@ class MpiLink(Link):
         return self.ranks[pe]
 
     def keep(self, pe: int, buffer: object) -> None:
-        if len(self.kept[pe]) >= MOST_KEPT:
+        kept = self.kept[pe]
+        if len(kept) >= MOST_KEPT:
             self.complete(pe)
         self.begun(pe)
-        self.kept[pe].append(buffer)
+        kept.append(buffer)
 
     def put(self, place: Place, start: int, strides: Strides, values: NDArray[Any]) -> None:
         pe, size, width = place.pe, values.nbytes, values.itemsize
@@ -172,7 +173,7 @@ class MpiLink(Link):
         pe, width, base, how = place.pe, values.itemsize, TYPES[values.dtype], operation(op, values.dtype)
         if op in EXTREMES and values.dtype.kind == "u":
             return self.update_by_swaps(place, start, strides, values.reshape(-1), op, old)
-        if old is None and op == Op.READ:
+        if old is None and how is MPI.NO_OP:
             return
         source = bytearray(values.data)  # mpi4py wants it writable
         self.keep(pe, (source, old))
@@ -233,18 +234,24 @@ class MpiLink(Link):
         return int.from_bytes(old, "little")
 
     def add_each(self, additions: list[tuple[Region, int, int]]) -> list[int]:
-        words, ranks = array("Q"), {}
-        for _, _, step in additions:
-            words.extend((step, 0))
-        view = memoryview(words)
-        for number, (region, at, _) in enumerate(additions):
-            pe, _, _, address = region.place
-            rank = ranks[pe] = self.reach(pe)
-            step_at, old_at = view[2 * number : 2 * number + 1], view[2 * number + 1 : 2 * number + 2]
-            self.window.Fetch_and_op((step_at, WORD), (old_at, WORD), rank, address + 8 * at)
-        for rank in ranks.values():
-            self.window.Flush(rank)
-        return words[1::2].tolist()
+        runs: list[tuple[Place, int, array[int]]] = []  # neighbouring words share one operation
+        for region, at, step in additions:
+            if runs and runs[-1][0] is region.place and runs[-1][1] + len(runs[-1][2]) == at:
+                runs[-1][2].append(step)
+            else:
+                runs.append((region.place, at, array("Q", (step,))))
+        results = [steps[:] for _, _, steps in runs]
+        for (place, at, steps), old in zip(runs, results, strict=True):
+            target = place.address + 8 * at, len(steps), WORD
+            self.window.Get_accumulate((steps, WORD), (old, WORD), self.reach(place.pe), target)
+        for pe in {place.pe for place, _, _ in runs}:
+            self.window.Flush(self.ranks[pe])
+        return [word for old in results for word in old]
+
+    def flush_all(self) -> None:
+        self.progress.calls += 1  # an epoch is ending, and the PE is about to poll for that itself
+        if self.unfinished:
+            super().flush_all()
 
     def complete(self, pe: int) -> None:
         self.window.Flush(self.ranks[pe])

@@ -30,7 +30,8 @@ cdef int ANY_SOURCE = MPI.ANY_SOURCE
 cdef enum:
     UNUSED_TAG = 32767
     POLLING = 3 * MILLISECOND  # after a knock
-    SHORTEST_NAP = 100 * MICROSECOND
+    LONGEST_TURN = 50 * MICROSECOND
+    SHORTEST_NAP = 500 * MICROSECOND
     LONGEST_NAP = 4 * MILLISECOND
 
 KNOCK_PERIOD = 0.002
@@ -87,21 +88,18 @@ cdef class Progress:
         cdef uint64_t status[16]
         cdef uint64_t calls = 0
         cdef int found
-        cdef int64_t now, knocked_at = nanoseconds()
+        cdef int64_t now, yielded_at = 0, knocked_at = nanoseconds()
         cdef timespec nap = timespec(0, 0)
         while not load_relaxed(&self.stopping):
-            if load_relaxed(&self.calls) != calls:
-                calls = load_relaxed(&self.calls)
-                nap.tv_nsec = SHORTEST_NAP
-                nanosleep(&nap, NULL)
-                continue
             iprobe(ANY_SOURCE, UNUSED_TAG, WORLD, &found, status)
             now = nanoseconds()
             if load_relaxed(self.knock):
                 store_relaxed(self.knock, 0)
                 knocked_at = now
-            if now - knocked_at < POLLING:
-                sched_yield()
-            else:
+            if now - knocked_at >= POLLING or load_relaxed(&self.calls) != calls:
                 nap.tv_nsec = pause_after(now - knocked_at, SHORTEST_NAP, LONGEST_NAP)
+                calls = load_relaxed(&self.calls)
                 nanosleep(&nap, NULL)
+            elif now - yielded_at > LONGEST_TURN:  # its PE may want the core
+                sched_yield()
+                yielded_at = nanoseconds()

@@ -33,6 +33,7 @@ cdef class Signals:
     cdef int sleep(self, Py_ssize_t word, Goal goal, object awaited) except -1
     cdef int ring(self, Py_ssize_t word) except -1
     cdef uint64_t arm(self, Py_ssize_t word) except? 0xBAD
+    cpdef review(self)
     cdef list rouse(self, list sleepers, uint64_t seen)
 
     cdef inline int announce(self, Py_ssize_t word, uint64_t step) except -1:

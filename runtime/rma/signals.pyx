@@ -64,14 +64,18 @@ cdef class Signals:
 
     cdef int ring(self, Py_ssize_t word) except -1:
         self.words.update(word, BITWISE_AND, ~<uint64_t>ASLEEP)
-        self.site.wake(self.words.update(BELL, REPLACE, 0), self.key)
+        cdef uint64_t bell = self.words.update(BELL, REPLACE, 0)
+        if self.scheduler.post.pes <= 64 and bell == 1ULL << self.scheduler.post.pe:
+            self.review()
+        else:
+            self.site.wake(bell, self.key)
         return 0
 
     def add(self, Py_ssize_t word):
         """Count one more, for a member on another host."""
         self.announce(word, ONE)
 
-    def review(self):
+    cpdef review(self):
         """The bell has rung: resume the sleepers whose goals are met, and set it again for the rest."""
         cdef list sleepers
         for word, sleepers in list(self.sleepers.items()):

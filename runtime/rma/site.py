@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from charmlike.runtime.chares.collection import Form
 from charmlike.runtime.chares.proxy import Proxy, proxy_of, target_of
 from charmlike.runtime.errors import ChareIndexError, WindowError
 from charmlike.runtime.rma.link import Link, Place
@@ -129,7 +130,8 @@ class Site:
         self.seats = sorted(seats, key=lambda seat: order_of(seat.proxy))
         self.ranks = {seat.proxy: rank for rank, seat in enumerate(self.seats)}
         self.collection = target_of(seats[0].proxy)[0]
-        self.is_union = any(target_of(seat.proxy)[0].id != self.collection.id for seat in seats)
+        self.is_union = len(seats) > 1 and self.collection.form == Form.SINGLES
+        self.is_union |= any(target_of(seat.proxy)[0].id != self.collection.id for seat in seats)
         self.members = tuple(seat.proxy if self.is_union else order_of(seat.proxy)[1] for seat in self.seats)
         self.numbered += [None] * max(len(seats), layout.pes)
         self.neighbours = set(layout.neighbours)
@@ -160,7 +162,8 @@ class Site:
         if not isinstance(target, Proxy):
             if self.is_union:
                 raise WindowError(f"in a window over several collections a target is a proxy, not {target!r:.80}")
-            proxy = proxy_of(self.collection, self.collection.slot_of(target))
+            slot = self.collection.slot_of(target)
+            proxy = self.seats[0].proxy if self.collection.form == Form.SINGLES else proxy_of(self.collection, slot)
         else:
             proxy = target
         if proxy not in self.ranks:
@@ -232,10 +235,6 @@ class Site:
         if pes:
             self.services.tell(pes, self.registry.review, self.id, key)
 
-    def signal(self, pe: int, rank: int, word: int) -> None:
-        """Add one to an epoch word on another host."""
-        self.services.tell([pe], self.registry.count, self.id, rank, word)
-
     def once(self, stage: int, work: Callable[[], Any]) -> Any:
         """The first of this PE's members to reach a stage does its work."""
         if self.stage >= stage:
@@ -261,6 +260,8 @@ class Site:
                     memoryview(self.mappings[self.pe])[seat.record : seat.record + LINES] = bytes(LINES)
         for _, runs in self.exposed:
             self.registry.store.conceal(runs)
+        self.numbered.clear()
+        self.by_target.clear()
         vars(self).clear()  # its parts refer back to it, and the memory should not wait for the collector
 
 

@@ -49,6 +49,7 @@ cdef Window open_window(chare, section, str how, memory, dtype):
     else:
         window.array = site.own_arrays[proxy]
     element.collection.directory.migration.anchor(element)
+    window.live = True
     return window
 
 
@@ -59,7 +60,8 @@ cdef class Window:
     A target is a member's index or proxy. An offset counts elements, or is a slice or a tuple as in NumPy.
     """
 
-    cdef Access access  # None once it has been freed
+    cdef bint live
+    cdef Access access
     cdef Locks locks
     cdef Epochs epochs
     cdef object site
@@ -90,9 +92,14 @@ cdef class Window:
         return open_window(chare, section, "dynamic", 0, dtype)
 
     cdef inline int check_live(self) except -1:
-        if self.access is None or forked:
+        if not self.live or forked:
             raise WindowError("a forked child of a PE cannot use windows" if forked else "this window has been freed")
         return 0
+
+    cdef inline Epochs live_epochs(self):
+        """A reference of the caller's own, as another coroutine may free the window while it waits."""
+        self.check_live()
+        return self.epochs
 
     cdef inline Part find(self, object target):
         self.check_live()
@@ -148,7 +155,8 @@ cdef class Window:
         if self.attachments is not None:
             self.attachments.detach_all()
         self.locks.close()
-        self.access = self.locks = self.epochs = self.site = self.link = self.array = self.attachments = None
+        self.live = False
+        self.locks = self.epochs = self.site = self.link = self.array = self.attachments = None
         site.leave()
         self.element.collection.directory.migration.weigh_anchor(self.element)
 
@@ -157,15 +165,15 @@ cdef class Window:
 
     def __exit__(self, kind, error, traceback):
         # The others may never come to free it, and waiting for them would hide the exception.
-        if kind is None and self.access is not None:
+        if kind is None and self.live:
             self.free()
 
     def __repr__(self):
-        state = "freed " if self.access is None else ""
+        state = "freed " if not self.live else ""
         return f"<{state}window of {self.dtype} with {len(self.members):,} member(s), as {self.element} has it>"
 
     def __reduce__(self):
-        if self.access is None:
+        if not self.live:
             return freed_window, (self.members, self.rank, self.dtype)
         raise ArgumentError("a live window cannot be sent or saved: each member has its own, from the collective call")
 
@@ -274,8 +282,7 @@ cdef class Window:
 
     def fence(self):
         """Collective: complete every member's operations."""
-        self.check_live()
-        self.epochs.fence("the other members to reach a window's fence")
+        self.live_epochs().fence("the other members to reach a window's fence")
 
     def post(self, origins):
         """Let those members access this one's part, until `wait`."""
@@ -285,22 +292,19 @@ cdef class Window:
     def start(self, targets):
         """Wait until those members have posted to this one."""
         parts = self.find_all(targets)
-        self.epochs.start(parts)
+        self.live_epochs().start(parts)
 
     def complete(self):
         """Complete the operations since `start`, and tell its targets."""
-        self.check_live()
-        self.epochs.complete()
+        self.live_epochs().complete()
 
     def wait(self):
         """Wait until the origins given to `post` have called `complete`."""
-        self.check_live()
-        self.epochs.wait(True)
+        self.live_epochs().wait(True)
 
     def test(self):
         """End the post and return True if `wait` would return at once."""
-        self.check_live()
-        return self.epochs.wait(False)
+        return self.live_epochs().wait(False)
 
     def lock(self, target, bint shared=False):
         """Wait for a lock on the target's part. The result, in a `with` statement, unlocks it."""
@@ -317,8 +321,9 @@ cdef class Window:
     def lock_all(self):
         """Wait for a shared lock on every part. The result, in a `with` statement, unlocks them."""
         self.check_live()
-        self.locks.acquire_all()
-        return self.locks.everything
+        cdef Locks locks = self.locks
+        locks.acquire_all()
+        return locks.everything
 
     def unlock_all(self):
         self.check_live()

@@ -106,6 +106,12 @@ def over_a_union(self, section):
     assert len(pass_round(self, section=section)) == 2 + charm.numPes()
 
 
+@scenario(over=lambda: charm.combine(Chare(Member, onPE=0), Chare(Member, onPE=charm.numPes() - 1)))
+def over_single_chares(self, section):
+    assert len(pass_round(self, section=section)) == 2
+    assert len(pass_round(self)) == 1
+
+
 @scenario
 def parts_of_any_size_and_dtype(self):
     record = np.dtype([("id", "i2"), ("at", "f8", 2)])
@@ -141,6 +147,9 @@ def slices_and_strided_data(self):
             assert (window.get(wide[..., 1], right, where) == expected[where]).all()
             assert (window.get_accumulate(data, wide[..., 0], right, where) == expected[where]).all()
             expected[where] += data
+            window.put(window.get(np.empty(data.shape, np.int32), right, where) * np.int32(2), right, where)
+            window.flush(right)
+            expected[where] *= 2
         window.fence()
         assert (window.local == expected).all()
 
