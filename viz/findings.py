@@ -12,7 +12,7 @@ from charmlike.viz.filters import Statistics
 from charmlike.viz.frame import IDLE, OTHER, OVERHEAD, UNKNOWN
 from charmlike.viz.job import WINDOW_MS
 from charmlike.viz.period import Floats, Period, ratio, sums
-from charmlike.viz.units import count, duration
+from charmlike.viz.units import count, duration, printable
 
 STUCK_SECONDS = 3.0
 FINE_SECONDS = 10e-6
@@ -116,6 +116,8 @@ def balancing(period: Period, state: State) -> Iterator[Finding]:
     if not (rounds := _rounds_in(period, state)):
         return
     first, last = rounds[0], rounds[-1]
+    if not period.start:  # rounds before the first that was kept count too
+        first = first._replace(moves=first.moves_so_far, seconds=first.seconds_so_far)
     cost = last.seconds_so_far - first.seconds_so_far + first.seconds
     if cost >= COSTLY_SHARE * period.seconds:
         moves = count(last.moves_so_far - first.moves_so_far + first.moves, "move")
@@ -251,6 +253,11 @@ RULES: list[Callable[[Period, State], Iterator[Finding]]] = [
 
 
 def find(period: Period, state: State) -> list[Finding]:
+    """Control characters in names are spelt out, as some would turn the rest of the sentence around."""
+    return [Finding(*map(printable, finding)) for finding in _ranked(period, state)]
+
+
+def _ranked(period: Period, state: State) -> list[Finding]:
     """The most urgent first. If no rule has anything to say, one finding says how things stand."""
     found = [*stuck(period, state), *oversubscribed(period, state)]
     if period.seconds < SHORTEST_SECONDS:

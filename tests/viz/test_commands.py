@@ -184,7 +184,8 @@ def test_too_fine_a_grain_is_found(tmp_path, command, source, method):
 
 
 def test_names_cannot_drive_the_terminal(tmp_path, command):
-    scripted(tmp_path / "run", lambda pe, slot: pe, method="\x1b[2J[bold]x[/nope]")
+    found = scripted(tmp_path / "run", lambda pe, slot: pe, method="\x1b[2J[bold]x[/nope]\u202e")
+    assert found["serial"].endswith(r"[/nope]\u202e.")
     for text in (command("report", tmp_path / "run"), command("top", tmp_path / "run")):
         assert "\x1b" not in text
         assert r"\x1b[2J[bold]x[/nope]" in text

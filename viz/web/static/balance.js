@@ -111,11 +111,11 @@ export function drawRounds(store, view, pointer, cursor) {
     dot(x, before, moves ? 2.5 : 1.5, moves ? theme.warn : theme.overhead);
   }
   const best = store.summary.balancing.best;
-  const noted = best?.before >= 1.1 && shown.find(({ chief }) => chief.facts.round === best.round);
+  const noted = best?.after <= 0.9 * best?.before && shown.find(({ chief }) => chief.facts.round === best.round);
   if (noted) {
     const text = `${times(best.before)} → ${times(best.after)}: ${count(best.moves, "move")} in ${duration(best.seconds)}`;
     const left = noted.x - LEFT > plot.pen.measureText(text).width + 16;
-    plot.text(text, noted.x + (left ? -9 : 9), y(best.before) + 8, left ? "right" : "left", theme.text);
+    plot.text(text, noted.x + (left ? -9 : 9), Math.min(y(best.before) + 8, TOP + HEIGHT / 2), left ? "right" : "left", theme.text);
   }
   plot.cursor(cursor, TOP, HEIGHT);
   hover(plot, pointer, shown, 20);
