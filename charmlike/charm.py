@@ -255,10 +255,11 @@ class Charm:
 
     def profile(self, seconds: float = 1.0) -> "Profile":
         """Where the whole job's time went in the last `seconds`."""
+        asked = time.monotonic()
         from charmlike.viz import recent
 
         _ = self._running
-        return recent(self._job_id, seconds)
+        return recent(self._job_id, seconds, time.monotonic() - asked)
 
     def printStats(self) -> None:
         """Print this PE's time in each method, and its traffic."""

@@ -265,6 +265,8 @@ def _ranked(period: Period, state: State) -> list[Finding]:
     found += [finding for rule in RULES for finding in rule(period, state)]
     if any(finding.kind == "serial" for finding in found):  # then it is the cause of the imbalance
         found = [finding for finding in found if finding.kind != "imbalance"]
+    if any(finding.kind == "stuck" for finding in found):  # and this of both
+        found = [finding for finding in found if finding.kind not in ("imbalance", "serial")]
     if found:
         return found
     idle, overhead = period.shares[IDLE], period.shares[OVERHEAD]

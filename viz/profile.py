@@ -146,8 +146,11 @@ def load(path: str | os.PathLike[str]) -> Profile:
     return Profile(Digest.of_file(path, EXACT_BYTES))
 
 
-def recent(job_id: str, seconds: float = 1.0) -> Profile:
-    """About the last `seconds` of a running job, up to this moment. It needs no PE's help, so a PE may call it."""
+def recent(job_id: str, seconds: float = 1.0, late: float = 0.0) -> Profile:
+    """About the last `seconds` of a running job, up to this moment. It needs no PE's help, so a PE may call it.
+
+    The caller asked `late` seconds ago: a first call imports NumPy, which must not crowd out what was asked for.
+    """
     if not 0 < seconds < 1e9:
         raise ValueError(f"seconds must be a positive number, not {seconds!r}")
-    return Profile(Digest.of_job(job_id, max(round(seconds * 1000), 1), STARTING_SECONDS))
+    return Profile(Digest.of_job(job_id, max(round((seconds + late) * 1000), 1), STARTING_SECONDS))

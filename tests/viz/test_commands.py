@@ -165,6 +165,7 @@ def test_findings(tmp_path):
     assert found == {"serial": "For 1 s of 4 s only PE 1 worked, mostly in Segment.run."}
     assert "only one PE worked at a time" in scripted(path, lambda pe, slot: slot // 20 % 2 == pe)["serial"]
     assert scripted(path, lambda pe, slot: 1, running=3500) == {"stuck": "PE 1 has been in Segment.run for 3.5 s."}
+    assert list(scripted(path, lambda pe, slot: pe, running=3500)) == ["stuck"]
     assert list(scripted(path, lambda pe, slot: 1, cores=1)) == ["oversubscribed"]
     assert "waited for a core 25% of the time" in scripted(path, lambda pe, slot: 1, starved=2_000_000)["starved"]
 

@@ -115,7 +115,13 @@ export function drawRounds(store, view, pointer, cursor) {
   if (noted) {
     const text = `${times(best.before)} → ${times(best.after)}: ${count(best.moves, "move")} in ${duration(best.seconds)}`;
     const left = noted.x - LEFT > plot.pen.measureText(text).width + 16;
-    plot.text(text, noted.x + (left ? -9 : 9), Math.min(y(best.before) + 8, TOP + HEIGHT / 2), left ? "right" : "left", theme.text);
+    plot.text(
+      text,
+      noted.x + (left ? -9 : 9),
+      Math.min(y(best.before) + 8, TOP + HEIGHT / 2),
+      left ? "right" : "left",
+      theme.text,
+    );
   }
   plot.cursor(cursor, TOP, HEIGHT);
   hover(plot, pointer, shown, 20);
