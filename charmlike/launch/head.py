@@ -22,11 +22,12 @@ from charmlike.launch.plan import Plan
 from charmlike.launch.starter import Command, Starter
 from charmlike.launch.stdin import Input
 from charmlike.launch.streams import Streams
-from charmlike.launch.timing import LONGEST_SILENCE
+from charmlike.launch.timing import LONGEST_SILENCE, TIME_TO_FINALIZE
 from charmlike.launch.watch import Watch
 
 _STAGES = ("hello", "picture", "idle", "done", "bye")
 _TIME_TO_START = 60.0
+_TIME_TO_ABORT = 5.0  # Open MPI's mpiexec crashes on a signal that comes while it is aborting
 _TIME_FOR_PICTURE = 5.0
 # When a PE dies, others may report their lost connection to it before its own agent reports the cause.
 _TIME_FOR_CAUSE = 0.3
@@ -115,8 +116,7 @@ class Head(Overseer):
         self._flush_report()
         await self._finish_output()
         self._hub.send_all("bye" if self.started else "dismissed")
-        clean = self.started and not (self._transport == "mpi" and self._stopping_all)
-        await asyncio.gather(*(starter.end(clean and not starter.hosts & self.lost) for starter in self._starters))
+        await asyncio.gather(*(starter.end(self._patience_with(starter)) for starter in self._starters))
         if not self._starters:  # a link that closes may take its last message with it
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._until(partial(self._all_said, "bye")), LONGEST_SILENCE)
@@ -125,6 +125,11 @@ class Head(Overseer):
         await self._finish_output()
         self.reply = b"".join(reply for _, reply in self._said["done"].values())
         return self._outcome or Outcome(status)
+
+    def _patience_with(self, starter: Starter) -> float:
+        if not self.started or starter.hosts & self.lost:
+            return 0
+        return _TIME_TO_ABORT if self._transport == "mpi" and self._stopping_all else TIME_TO_FINALIZE
 
     async def _go(self) -> None:
         hellos = [self._said["hello"][post.host] for post in self._posts]

@@ -16,10 +16,9 @@ from charmlike.launch import linux
 from charmlike.launch.nodelist import expand
 from charmlike.launch.orders import REFUSAL
 from charmlike.launch.outcome import describe_end
-from charmlike.launch.timing import TIME_TO_FINALIZE
 from charmlike.launch.watch import ready
 
-_TIME_TO_GO = 1.0
+_TIME_TO_GO = 2.5
 _LINES_KEPT = 8
 _FAILED_TASK = re.compile(r"srun: error: (\w[\w.,\[\]-]*): tasks? \d")
 
@@ -122,13 +121,13 @@ class Starter:
     def _said(self) -> str:
         return "".join([", after saying:", *(f"\n  {line}" for line in self._last_words)]) if self._last_words else ""
 
-    async def end(self, in_good_order: bool) -> None:
+    async def end(self, patience: float) -> None:
         """Wait for it to go, and see that it does."""
-        await asyncio.wait([self._task], timeout=TIME_TO_FINALIZE if in_good_order else 0)
+        await asyncio.wait([self._task], timeout=patience)
         if self._process and self._process.stdin and self._fed:
             self._process.stdin.close()
         for number in (signal.SIGTERM, signal.SIGKILL):
             if self._process and not self._task.done():
                 with suppress(ProcessLookupError):
                     os.killpg(self._process.pid, number)
-                await asyncio.wait([self._task], timeout=_TIME_TO_GO * (1 if self._command.feed else 5))
+                await asyncio.wait([self._task], timeout=_TIME_TO_GO)

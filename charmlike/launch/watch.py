@@ -71,6 +71,7 @@ class Watch:
         )
         assert self._viewer.stdout
         await ready(self._viewer.stdout.fileno())
+        os.set_blocking(self._viewer.stdout.fileno(), True)  # uvloop unset it, and the line may come in two writes
         return self._viewer.stdout.readline()
 
     def running(self, pe: int) -> tuple[str, float] | None:
