@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: build demo test lint clean
+.PHONY: build demo test sanitize lint clean
 
 build: .venv/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -17,11 +17,32 @@ demo: build
 test: build
 	$(BIN)/pytest
 
+# A copy of the tree is built, so the ordinary extensions stay as they are. Each process writes what it finds to a
+# file, since a test may expect a job to fail. Python itself leaks at exit, and the tests of memory would count the
+# sanitizer's quarantine.
+SANITIZED := $(CURDIR)/build/sanitize
+SANITIZERS := -fsanitize=address,undefined
+SANITIZE_TESTS ?= tests/runtime tests/model tests/balance tests/test_pool.py \
+	--ignore tests/runtime/test_interleavings.py --ignore tests/model/test_memory.py -k "not gib"
+
+sanitize: build
+	mkdir -p $(SANITIZED) && rm -f $(SANITIZED)/finding.*
+	git ls-files | tar -c -T - build/cython | tar -x -C $(SANITIZED)
+	cd $(SANITIZED) && CHARMLIKE_CFLAGS="-O0 -g1 $(SANITIZERS)" LDFLAGS=$(SANITIZERS) \
+		$(CURDIR)/$(BIN)/python setup.py --quiet build_ext --inplace
+	cd $(SANITIZED) && PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:allocator_may_return_null=1:log_path=$(SANITIZED)/finding \
+		UBSAN_OPTIONS=print_stacktrace=1:log_path=$(SANITIZED)/finding \
+		$(CURDIR)/$(BIN)/python -m pytest $(SANITIZE_TESTS); \
+		status=$$?; ! grep -s "" finding.* && exit $$status
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/cython-lint $$(git ls-files '*.pyx' '*.pxd')
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	npx --yes @biomejs/biome@2.6.12 check --error-on-warnings
 
 clean:

@@ -26,7 +26,7 @@ def extension(source: str) -> Extension:
         depends=HEADERS,
         include_dirs=["charmlike/runtime/platform", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION")],
-        extra_compile_args=["-O2", "-g0", "-fno-plt"],
+        extra_compile_args=["-O2", "-g0", "-fno-plt", *os.environ.get("CHARMLIKE_CFLAGS", "").split()],
     )
 
 
