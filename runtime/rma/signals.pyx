@@ -8,10 +8,11 @@ order, so no sleeper is missed. As only messages wake a sleeper, quiescence and 
 cimport cython
 
 from charmlike.runtime.platform.cpu cimport load_acquire, relax, ticks
+from charmlike.runtime.platform.linux cimport sched_yield
 from charmlike.runtime.rma.atomics cimport BITWISE_AND, BITWISE_OR, READ, REPLACE
 from charmlike.runtime.scheduler.tasks cimport Activation
 
-cdef double LONGEST_SPIN = 20e-6
+cdef double SELFISH_SPIN = 1.5e-6, LONGEST_SPIN = 20e-6
 
 
 @cython.final
@@ -35,17 +36,20 @@ cdef class Signals:
     cdef bint spin(self, Py_ssize_t word, Goal goal) noexcept:
         cdef Scheduler scheduler = self.scheduler
         cdef uint64_t* at = <uint64_t*>self.words.atomic + word
-        cdef uint64_t turns = 0, until = 0
+        cdef uint64_t turns = 0, began = 0
         if self.words.atomic == NULL:
             return False
         while not meets(load_acquire(at), goal):
             if not turns % 16:
                 if scheduler.crowded or scheduler.ready.first is not None or scheduler.transport.pending():
                     return False
-                if not until:
-                    until = ticks() + <uint64_t>(LONGEST_SPIN * scheduler.ticks_per_second)
-                elif ticks() > until:
+                if not began:
+                    began = ticks()
+                elif ticks() - began > LONGEST_SPIN * scheduler.ticks_per_second:
                     return False
+                elif ticks() - began > SELFISH_SPIN * scheduler.ticks_per_second:
+                    sched_yield()  # whoever is awaited may have been put on this core
+                    continue
             turns += 1
             relax()
         return True

@@ -37,6 +37,8 @@ def cast(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if isinstance(data, np.ma.MaskedArray):
         raise ArgumentError("a window cannot hold a mask; pass the array's filled() or its data")
     values = np.asarray(data)
+    if np.can_cast(values.dtype, dtype, "safe"):
+        return values.astype(dtype, copy=False)
     if dtype.kind in KIND_RANKS and (type(data) in PYTHON_KINDS or type(data) in (list, tuple, range)):
         kinds = {PYTHON_KINDS.get(type(item)) or np.asarray(item).dtype.kind for item in np.array(data, object).flat}
         if all(KIND_RANKS.get(kind, 4) <= KIND_RANKS[dtype.kind] for kind in kinds):
@@ -45,8 +47,6 @@ def cast(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
                     return np.array(np.array(data, object).tolist(), dtype)
             except (OverflowError, FloatingPointError):
                 raise ArgumentError(f"{data!r:.80} does not fit the window's {dtype}") from None
-    elif np.can_cast(values.dtype, dtype, "safe"):
-        return values.astype(dtype, copy=False)
     raise ArgumentError(f"{values.dtype} data cannot be cast safely to the window's {dtype}; convert it yourself")
 
 

@@ -115,3 +115,38 @@ def test_many_members_on_few_pes():
             print(Array(Member, 2000).count(ret=True).get()[0])
     """
     assert run(source).lines == ["2000"]
+
+
+def test_exposing_arrays_leaves_their_neighbours_in_memory_alone():
+    source = """
+        import random
+
+        class Member(Chare):
+            @coro
+            def __init__(self):
+                random.seed(1)
+                window, attached, others = Window.dynamic(self, int), [], []
+                for turn in range(300):
+                    others.append(np.full(random.choice([3, 200, 900, 40_000]), turn))
+                    attached.append(np.full(random.choice([1, 200, 900, 40_000]), turn))
+                    window.accumulate(np.ones_like(attached[-1]), 0, window.attach(attached[-1]))
+                    if turn % 100 == 99:
+                        if not (child := os.fork()):
+                            for array in attached + others:
+                                array[:] = -1
+                            attached, others = [np.ones(size) for size in range(2000)], None
+                            os._exit(0)
+                        assert os.waitpid(child, 0)[1] == 0
+                    if len(attached) > 30:
+                        at = random.randrange(30)
+                        array, other = attached.pop(at), others.pop(at)
+                        window.detach(array)
+                        assert (array == other[0] + 1).all() and (other == other[0]).all()
+                window.free()
+                maps = [line.split() for line in open("/proc/self/maps") if "charmlike-windows" in line]
+                print(any(int(words[2], 16) >> 48 for words in maps))  # whether any array's pages are still shared
+
+        def main(args):
+            Group(Member)
+    """
+    assert run(source, 1).lines == ["False"]

@@ -2,10 +2,11 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
-from jobs import start_command
+from jobs import run_job, start_command
 from rma.scenarios import SCENARIOS
 
 HERE = Path(__file__).parent
@@ -63,3 +64,32 @@ def test_a_lock_cycle_is_reported(run):
     assert "waits for an exclusive lock on Diner[2], holding an exclusive lock on Diner[0]" in report
     assert "waits for a shared lock on Diner[0], holding an exclusive lock on Diner[2]" in report
     assert "Diner[1].__init__ on PE 1 waits for the other members to free a window" in report
+
+
+def test_an_error_ends_a_job_that_is_using_a_window(run):
+    source = """
+        from charmlike import Chare, Group, Window, charm, coro
+
+        class Member(Chare):
+            @coro
+            def __init__(self):
+                window = Window.allocate(self, 1, int)
+                while window.fetch_and_op(1, 2) < 50 or self.thisIndex != 2:
+                    charm.sleep(0)
+                raise ValueError("the true cause")
+
+        charm.start(lambda args: Group(Member))
+    """
+    report = run(source, status=1).stderr
+    assert report.startswith("Error in Member[2].__init__") and report.endswith("ValueError: the true cause\n")
+
+
+@pytest.mark.parametrize("transport", ["zmq", "mpi"])
+def test_hosts_with_a_network_between_them(network, mpis, digests_of_mpi4py, transport):
+    """Three, so that a fence has two rounds."""
+    env = network.env if transport == "zmq" else mpis("mpich").across(network)
+    flags = ["++hosts", "h1,h2,h3", "++transport", transport]
+    result = run_job(
+        HERE / "programs.py", 3, flags, env=env, through=partial(network.on, "login"), timeout=100, linger=5
+    )
+    assert sorted(result.lines) == digests_of_mpi4py
