@@ -19,7 +19,7 @@ test: build
 
 # A copy of the tree is built, so the ordinary extensions stay as they are. Each process writes what it finds to a
 # file, since a test may expect a job to fail. Python itself leaks at exit, and the tests of memory would count the
-# sanitizer's quarantine.
+# sanitizer's quarantine. Stack variables are not checked, as greenlet copies whole stacks, red zones included.
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined
 SANITIZE_TESTS ?= tests/runtime tests/model tests/balance tests/test_pool.py \
@@ -28,11 +28,11 @@ SANITIZE_TESTS ?= tests/runtime tests/model tests/balance tests/test_pool.py \
 sanitize: build
 	mkdir -p $(SANITIZED) && rm -f $(SANITIZED)/finding.*
 	git ls-files | tar -c -T - build/cython | tar -x -C $(SANITIZED)
-	cd $(SANITIZED) && CHARMLIKE_CFLAGS="-O0 -g1 $(SANITIZERS)" LDFLAGS=$(SANITIZERS) \
+	cd $(SANITIZED) && CHARMLIKE_CFLAGS="-O0 -g1 $(SANITIZERS) --param asan-stack=0" LDFLAGS=$(SANITIZERS) \
 		$(CURDIR)/$(BIN)/python setup.py --quiet build_ext --inplace
 	cd $(SANITIZED) && PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:allocator_may_return_null=1:log_path=$(SANITIZED)/finding \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$(SANITIZED)/finding \
 		UBSAN_OPTIONS=print_stacktrace=1:log_path=$(SANITIZED)/finding \
 		$(CURDIR)/$(BIN)/python -m pytest $(SANITIZE_TESTS); \
 		status=$$?; ! grep -s "" finding.* && exit $$status

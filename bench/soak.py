@@ -18,7 +18,8 @@ import psutil
 PROGRAM = Path(__file__).parent / "programs" / "mixed.py"
 SAMPLES = 60
 MOST_GROWTH_MB = 2.0
-HISTORY_MB = 64.0  # the agent and the viewer keep up to this much of the profile
+# The agent and the viewer keep a history of the profile. Shared memory swings with the blocks that are kept warm.
+BOUNDED_MB = {"agent": 64.0, "viewer": 64.0, "shared": 8.0}
 
 Sample = dict[str, tuple[float, int]]  # by process: megabytes and open files
 
@@ -39,12 +40,14 @@ async def be_a_page(url: str) -> int:
 
 
 def sample(launcher: psutil.Process, pes: list[int]) -> Sample:
-    """Shared pages count in proportion, so the heap counts once."""
-    found = {}
+    """Each process's private memory, and the PEs' shared memory, whose pages pass from one to another."""
+    shared = [part for pid in pes for part in psutil.Process(pid).memory_maps() if "memfd:" in part.path]
+    found = {"shared": (sum(part.pss for part in shared) / 1e6, 0)}
     for process in [launcher, *launcher.children(recursive=True)]:
         name = "agent" if process == launcher else "viewer" if "--follow" in process.cmdline() else "keeper"
         name = f"PE {pes.index(process.pid)}" if process.pid in pes else name
-        found[name] = process.memory_full_info().pss / 1e6, process.num_fds()
+        memory = process.memory_info()
+        found[name] = (memory.rss - memory.shared) / 1e6, process.num_fds()
     return found
 
 
@@ -68,7 +71,7 @@ def grew(samples: list[Sample]) -> bool:
     for name in sorted(samples[-1]):
         memory = statistics.median(at[name][0] for at in late) - statistics.median(at[name][0] for at in early)
         files = min(at[name][1] for at in late) - max(at[name][1] for at in early)
-        allowed = HISTORY_MB if name in ("agent", "viewer") else MOST_GROWTH_MB
+        allowed = BOUNDED_MB.get(name, MOST_GROWTH_MB)
         print(f"{name}: {memory:+.1f} MB (at most {allowed:g}), {max(files, 0):+} files")
         failed |= memory > allowed or files > 0
     return failed
