@@ -14,10 +14,12 @@ cdef class IdTable:
     cdef size_t mask
     cdef size_t count
     cdef int shift
+    cdef uint64_t salt  # differs with the size, or filling a table in another's order would make one long cluster
     cdef bint owning
 
     cdef inline size_t first_probe(self, uint64_t key) noexcept:
-        return (key * 0x9E3779B97F4A7C15ULL) >> self.shift
+        key = (key ^ self.salt) * 0xD6E8FEB86659FD93ULL
+        return ((key ^ key >> 32) * 0x9E3779B97F4A7C15ULL) >> self.shift
 
     cdef inline size_t position(self, uint64_t key) noexcept:
         cdef size_t at = self.first_probe(key)

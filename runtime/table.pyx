@@ -65,6 +65,7 @@ cdef class IdTable:
         self.entries = fresh
         self.mask = capacity - 1
         self.shift = 64
+        self.salt = capacity
         while capacity > 1:
             capacity >>= 1
             self.shift -= 1
@@ -75,13 +76,11 @@ cdef class IdTable:
         return 0
 
     cpdef list values(self):
-        cdef size_t at
-        return [<object>self.entries[at].value for at in range(self.mask + 1) if self.entries[at].value != NULL]
+        return [<object>entry.value for entry in self.entries[:self.mask + 1] if entry.value != NULL]
 
     cpdef list items(self):
         # Keys first: making the pairs can start a collection, whose finalizers may change the table.
-        cdef size_t at
-        keys = [self.entries[at].key for at in range(self.mask + 1) if self.entries[at].value != NULL]
+        keys = [entry.key for entry in self.entries[:self.mask + 1] if entry.value != NULL]
         return list(zip(keys, self.values()))
 
     def __len__(self):

@@ -188,7 +188,8 @@ cdef class Writer(Packet):
         if self.write_definition(type(value)):
             return NEEDS_PICKLE
         if shape == ATTRIBUTES:
-            return self.write_container(PyObject_GenericGetDict(value, NULL), depth)
+            attributes = PyObject_GenericGetDict(value, NULL)
+            return NEEDS_PICKLE if Py_REFCNT(attributes) > ONLY_OURS else self.write_container(attributes, depth)
         self.needs_whole += 1
         cdef int outcome = self.write_container(tuple.__getitem__(value, slice(None)), depth)
         self.needs_whole -= 1

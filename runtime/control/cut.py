@@ -5,6 +5,7 @@ tried again when that PE has answered, with more patience.
 """
 
 import threading
+import time
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
@@ -104,6 +105,8 @@ class Cut:
         self.scheduler.pause()
         self.over.clear()
         self.scheduler.post.gate = self.hold_thread
+        while self.scheduler.post.turn_holder not in (0, self.thread):  # a thread is in the middle of a reduction
+            time.sleep(0)
 
     def has_paused(self, attempt: int) -> bool:
         return self.paused and self.attempt == attempt
@@ -121,5 +124,5 @@ class Cut:
         self.scheduler.resume()
 
     def hold_thread(self) -> None:
-        while self.paused and threading.get_ident() != self.thread:
+        while self.paused and threading.get_ident() not in (self.thread, self.scheduler.post.turn_holder):
             self.over.wait()

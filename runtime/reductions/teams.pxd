@@ -6,7 +6,7 @@ from charmlike.runtime.chares.element cimport Element
 from charmlike.runtime.reductions.reducers cimport Combiner
 from charmlike.runtime.reductions.team cimport Team
 from charmlike.runtime.scheduler.mailbox cimport Handler
-from charmlike.runtime.scheduler.message cimport Post
+from charmlike.runtime.scheduler.message cimport Message, Post
 from charmlike.runtime.table cimport IdTable
 
 
@@ -29,4 +29,5 @@ cdef class Teams(Handler):
     cpdef Team of_collection(self, Collection collection)
     cpdef Team of_section(self, object section, int told_by=*)
     cdef Team form(self, uint64_t id, object owner, list parts, object pes)
+    cdef int receive(self, Message message) except -1
     cdef int vacate(self, Collection collection, uint64_t slot) except -1

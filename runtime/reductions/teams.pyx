@@ -11,7 +11,7 @@ from charmlike.runtime.chares.proxy cimport PART, WHOLE, Proxy, RemoteMethod, se
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.reductions.reducers cimport GATHER, NOP, as_combiner
 from charmlike.runtime.reductions.team cimport JOIN
-from charmlike.runtime.scheduler.message cimport CONTRIBUTION, PARTIAL, Message, header_of
+from charmlike.runtime.scheduler.message cimport CONTRIBUTION, PARTIAL, header_of
 from charmlike.runtime.sync.futures cimport Future
 
 from charmlike.runtime.errors import CharmlikeError
@@ -48,7 +48,11 @@ cdef class Teams(Handler):
         value = combiner.capture(data, self.post.codec)
         if combiner.operation == GATHER:
             value = [(element.order_key(section is not None and len(section.collections) > 1), value[0])]
-        return self.submit(element, value, combiner, callback, section, waits)
+        self.post.begin_turn()
+        try:
+            return self.submit(element, value, combiner, callback, section, waits)
+        finally:
+            self.post.end_turn()
 
     cdef object checked_section(self, Element element, object proxy):
         """The section to reduce over, or None for the element's whole collection."""
@@ -82,8 +86,6 @@ cdef class Teams(Handler):
         if element.unseated is not None:
             self.catch_up(element)
 
-        if self.post.gate is not None:
-            self.post.gate()
         cdef int pe = self.post.pe
         if element.seats is not None and id in element.seats:
             pe = element.seats[id]
@@ -109,8 +111,12 @@ cdef class Teams(Handler):
         """Send what it contributed before it was counted."""
         if element.counted:
             contributions, element.unseated = element.unseated, None
-            for value, reducer, callback, waits in contributions or ():
-                self.submit(element, value, reducer, callback, None, waits)
+            self.post.begin_turn()
+            try:
+                for value, reducer, callback, waits in contributions or ():
+                    self.submit(element, value, reducer, callback, None, waits)
+            finally:
+                self.post.end_turn()
 
     cpdef Team of_collection(self, Collection collection):
         """None if it has no seats here."""
@@ -156,7 +162,11 @@ cdef class Teams(Handler):
         self.catch_up(element)
         if element.unseated:
             raise CharmlikeError(f"{element} cannot be destroyed before ckDoneInserting, as it has contributed")
-        self.vacate(collection, element.slot)
+        self.post.begin_turn()
+        try:
+            self.vacate(collection, element.slot)
+        finally:
+            self.post.end_turn()
         if element.seats is not None or collection.form == SPARSE:
             elsewhere = {collection.route(element.slot), *(element.seats or {}).values()} - {self.post.pe}
             writer = self.post.compose(CONTRIBUTION, 0, element.slot)
@@ -178,13 +188,24 @@ cdef class Teams(Handler):
         cdef Team team = self.of_collection(collection)
         if team is not None:
             team.on_end = self.disband
-            team.advance(True)
+            self.post.begin_turn()
+            try:
+                team.advance(True)
+            finally:
+                self.post.end_turn()
 
     def disband(self, Team team):
         self.table.remove(team.id)
         self.of_sections.pop(team.id, None)
 
     cdef int handle(self, Message message) except -1:
+        self.post.begin_turn()
+        try:
+            return self.receive(message)
+        finally:
+            self.post.end_turn()
+
+    cdef int receive(self, Message message) except -1:
         cdef Collection collection
         cdef Team team
         if message.header.kind == CONTRIBUTION:

@@ -18,9 +18,9 @@ cdef enum Kind:
     ARRIVAL
     VALUE
     SUBSCRIBE
-    CONTRIBUTION
-    PARTIAL
     POOL
+    CONTRIBUTION
+    PARTIAL  # from here on, a full backlog does not stop them
     NOTICE
     # The rest are the runtime's quiet housekeeping. They are not activity, and may overtake the others.
     QUIET_NOTICE
@@ -89,6 +89,8 @@ cdef class Post:
     cdef readonly int pes
     cdef readonly uint64_t sent  # not counting quiet messages
     cdef public uint64_t serial
+    cdef readonly unsigned long turn_holder  # a thread, or 0
+    cdef int turns
     cdef public object gate  # holds other threads back in a cut; called again just before a route is looked up
 
     cdef inline Writer compose(self, uint8_t kind, uint64_t target, uint64_t slot):
@@ -100,6 +102,8 @@ cdef class Post:
 
     cdef int send(self, Writer writer, int pe) except -1
     cdef int send_to_each(self, Writer writer, pes) except -1
+    cdef int begin_turn(self) except -1
+    cdef void end_turn(self) noexcept
     cdef int seal(self, Writer writer, size_t receivers) except -1
     cdef int transmit(self, Writer writer, int pe) except -1
     cdef Writer copy_of(self, Message message)

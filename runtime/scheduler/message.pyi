@@ -22,6 +22,7 @@ class Post:
     pes: int
     sent: int
     serial: int
+    turn_holder: int
     gate: Callable[[], None] | None
     def __init__(self, transport: Transport, recorder: Recorder) -> None: ...
     def new_id(self) -> int: ...

@@ -4,12 +4,15 @@ A message is a header, an optional priority and reply id, what its kind puts nex
 """
 
 cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcpy
 
 from charmlike.runtime.codec.reader cimport read_word
 from charmlike.runtime.codec.tags cimport LOAN
 from charmlike.runtime.transport.base cimport PE_BITS
-from charmlike.runtime.transport.heap cimport contents
+from charmlike.runtime.transport.heap cimport Heap, contents
+
+from time import sleep
 
 
 cdef class Loan(Encodable):
@@ -82,16 +85,44 @@ cdef class Post:
 
     cdef int send(self, Writer writer, int pe) except -1:
         """Send what `compose` began, and take the writer back."""
+        if header_of(writer).kind >= PARTIAL:
+            return self.send_to_each(writer, (pe,))
         self.seal(writer, 1)
         self.transmit(writer, pe)
         return self.codec.recycle(writer)
 
     cdef int send_to_each(self, Writer writer, pes) except -1:
+        """If the backlog is full, a program's message goes to none of them, and the runtime's own goes to all."""
+        cdef Heap heap = self.transport.heap
         if len(pes):
+            if header_of(writer).kind < PARTIAL:
+                heap.check_room()
             self.seal(writer, len(pes))
-            for pe in pes:
-                self.transmit(writer, pe)
+            heap.overdraws = True
+            try:
+                for pe in pes:
+                    self.transmit(writer, pe)
+            finally:
+                heap.overdraws = False
         return self.codec.recycle(writer)
+
+    cdef int begin_turn(self) except -1:
+        """Keep other threads out of the reductions, in which NumPy and users' reducers let go of the GIL."""
+        cdef unsigned long me = PyThread_get_thread_ident()
+        while self.turn_holder != me:
+            if self.gate is not None:
+                self.gate()
+            if self.turn_holder:
+                sleep(0)
+            else:
+                self.turn_holder = me
+        self.turns += 1
+        return 0
+
+    cdef void end_turn(self) noexcept:
+        self.turns -= 1
+        if not self.turns:
+            self.turn_holder = 0
 
     cdef int seal(self, Writer writer, size_t receivers) except -1:
         cdef uint32_t count = len(writer.loans)

@@ -63,6 +63,7 @@ cdef class Heap:
     cdef dict kept
     cdef dict copies
     cdef bint detached
+    cdef bint overdraws  # set around sends that must not be left half done
     cdef object __weakref__
 
     cdef Block* allocate(self, size_t size) except NULL
@@ -77,5 +78,6 @@ cdef class Heap:
     cdef Block* pop(self, uint64_t* stack) noexcept
     cdef void push(self, uint64_t* stack, Block* block) noexcept nogil
     cdef int discard_older_than(self, uint64_t epoch) except -1
+    cdef int check_room(self) except -1
     cdef int refuse(self, size_t size) except -1
     cpdef trim(self)

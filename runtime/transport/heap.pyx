@@ -111,7 +111,7 @@ cdef class Heap:
             return block
 
         size = round_up(size, PAGE)
-        if load_relaxed(&self.header.committed) + size - touched > self.limit:
+        if not self.overdraws and load_relaxed(&self.header.committed) + size - touched > self.limit:
             if block != NULL:
                 self.push(&stacks.warm, block)
             block, touched = NULL, 0
@@ -125,7 +125,10 @@ cdef class Heap:
             top = load_relaxed(&self.header.top)
             while True:
                 if self.first_free + top + capacity(size_class) > self.span:
-                    self.refuse(size)
+                    raise BacklogError(
+                        f"no room for {size:,} bytes more: messages have used up the {self.span / 1e6:,.0f} MB of "
+                        "addresses that `ulimit -v`, `ulimit -f` and charm.options.message_memory allow"
+                    )
                 if compare_exchange(&self.header.top, &top, top + capacity(size_class)):
                     break
             block = <Block*>(self.base + self.first_free + top)
@@ -134,6 +137,14 @@ cdef class Heap:
         block.touched = size
         block.size_class = size_class
         return block
+
+    cdef int check_room(self) except -1:
+        if load_relaxed(&self.header.committed) > self.limit:
+            self.share_last_freed()
+            self.discard_older_than(<uint64_t>-1)
+            if load_relaxed(&self.header.committed) > self.limit:
+                self.refuse(UNIT)
+        return 0
 
     cdef int refuse(self, size_t size) except -1:
         limit = "charm.options.message_memory" if self.span >= self.limit else "`ulimit -v` or `ulimit -f`"

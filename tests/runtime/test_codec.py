@@ -139,6 +139,12 @@ def test_cycles_through_records_arrive_whole(codec):
     assert type(got) is Pair and got.left[0] is got
 
 
+def test_an_instance_and_its_own_dict_share_their_values(codec):
+    box = Box([1])
+    got, attributes = through(codec, (box, vars(box)))
+    assert got.inside is attributes["inside"]
+
+
 def test_shared_immutables_are_not_multiplied(codec):
     value = ("leaf" * 100,)
     for _ in range(40):
