@@ -67,3 +67,6 @@ else:
 
             return Window
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), "run", "Window"})
