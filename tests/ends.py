@@ -94,7 +94,7 @@ class Processes:
 
 
 @contextmanager
-def processes(wire):
+def processes(wire, mpis):
     from jobs import start_command
 
     with ExitStack() as stack:
@@ -105,8 +105,7 @@ def processes(wire):
         if wire == "zmq":
             jobs = [stack.enter_context(start_command([*command, pe], env=env)) for pe in range(PES)]
         else:
-            launcher, settings = mpi(wire, path.parent)
-            jobs = [stack.enter_context(start_command([*launcher, "-n", PES, *command], env=env | settings))]
+            jobs = [stack.enter_context(start_command(["mpiexec", "-n", PES, *command], env=env | mpis(wire).env))]
         connections = {}
         for _ in range(PES):
             connection = listener.accept()
@@ -116,18 +115,6 @@ def processes(wire):
             connection.close()
         for job in jobs:
             assert job.finish(linger=5) == (0, "", "")
-
-
-def mpi(name, folder):
-    import shutil
-
-    from jobs import needs
-
-    needs(shutil.which(f"mpiexec.{name}"), name)
-    if name == "mpich":
-        (folder / "libmpi.so.12").symlink_to(next(Path("/usr/lib").glob("*/libmpich.so.12")))
-        return ["mpiexec.mpich"], {"MPI4PY_LIBMPI": "libmpi.so.12", "LD_LIBRARY_PATH": str(folder)}
-    return ["mpiexec.openmpi", "--oversubscribe", "--allow-run-as-root"], {"MPI4PY_LIBMPI": "libmpi.so.40"}
 
 
 def join(_, wire, heap, pe, host, limit, keys):

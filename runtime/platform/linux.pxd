@@ -50,5 +50,5 @@ cdef inline void omit_from_core_dumps(void* start, size_t size) noexcept nogil:
 
 
 cdef inline void move_pages(void* source, void* target, size_t size) noexcept nogil:
-    # Not through the C library: UCX, which some MPIs load, hooks its mremap and drops the target.
-    syscall(SYS_mremap, source, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, target)
+    # UCX, under MPI, replaces the C library's mremap with one that ignores the target.
+    syscall(SYS_mremap, source, size, size, <long>(MREMAP_MAYMOVE | MREMAP_FIXED), target)

@@ -109,7 +109,11 @@ cdef class NetworkTransport(ShmTransport):
         return 1
 
     cdef bint pending(self) noexcept nogil:
-        return ShmTransport.pending(self) or self.poll()
+        if ShmTransport.pending(self) or self.poll():
+            return True
+        if self.wire.threaded and self.wire.still_for(nanoseconds()) < LATELY:
+            sched_yield()
+        return False
 
     cdef bint poll(self) noexcept nogil:
         """Send what waits, and say whether there is a frame to unpack."""

@@ -65,21 +65,21 @@ def network(tmp_path_factory):
         yield hosts
 
 
+def installed_mpi(name, folder):
+    needs(find_spec("mpi4py"), "mpi4py")
+    _needs_programs(f"mpiexec.{name}")
+    (folder / "mpiexec").write_text(f'#!/bin/sh\nexec mpiexec.{name} "$@"\n')
+    (folder / "mpiexec").chmod(0o755)
+    env = {"PATH": f"{folder}:{os.environ['PATH']}", **_SETTINGS[name]}
+    if name == "mpich":  # Debian has its own name for the library that mpi4py asks for
+        (folder / "libmpi.so.12").symlink_to(f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/libmpich.so.12")
+        env |= {"LD_LIBRARY_PATH": str(folder), "MPI4PY_LIBMPI": "libmpi.so.12"}
+    return Mpi(name, env)
+
+
 @pytest.fixture(scope="session")
 def mpis(tmp_path_factory):
-    def installed(name):
-        needs(find_spec("mpi4py"), "mpi4py")
-        _needs_programs(f"mpiexec.{name}")
-        folder = tmp_path_factory.mktemp(name)
-        (folder / "mpiexec").write_text(f'#!/bin/sh\nexec mpiexec.{name} "$@"\n')
-        (folder / "mpiexec").chmod(0o755)
-        env = {"PATH": f"{folder}:{os.environ['PATH']}", **_SETTINGS[name]}
-        if name == "mpich":  # Debian has its own name for the library that mpi4py asks for
-            (folder / "libmpi.so.12").symlink_to(f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}/libmpich.so.12")
-            env |= {"LD_LIBRARY_PATH": str(folder), "MPI4PY_LIBMPI": "libmpi.so.12"}
-        return Mpi(name, env)
-
-    return installed
+    return lambda name: installed_mpi(name, tmp_path_factory.mktemp(name))
 
 
 @pytest.fixture(scope="session", params=list(_SETTINGS))

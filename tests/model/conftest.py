@@ -4,8 +4,11 @@ A test that takes `pes` runs inside a job of that many PEs, as the entry corouti
 share a job; if that job fails, they are halved until the culprit is found.
 """
 
+import os
 import traceback
 import warnings
+from unittest.mock import patch
+from zlib import crc32
 
 import pytest
 from jobs import run_job, start_job
@@ -14,33 +17,54 @@ from model.common import Worker, results
 import charmlike
 from charmlike import Group, charm
 
-TRANSPORTS = {"shm": {}}  # each with the options of charmlike.run that select it
+TWO_HOSTS = {"hosts": "127.0.0.2,127.0.0.3"}
+TRANSPORTS = {  # each with the options of charmlike.run that select it
+    "shm": {},
+    "zmq": TWO_HOSTS | {"transport": "zmq"},
+    "mpich": TWO_HOSTS | {"transport": "mpi"},
+    "openmpi": TWO_HOSTS | {"transport": "mpi"},
+}
 
 
 class Jobs:
-    def __init__(self, options):
+    def __init__(self, options, env):
         self.options = options
+        self.env = env
         self.flags = [word for name, value in options.items() for word in (f"++{name.replace('_', '-')}", value)]
         self.outcomes = {}
 
     def call(self, main, *args, pes=2):
-        return charmlike.run(main, *args, pes=pes, timelimit=100, **self.options)
+        with patch.dict(os.environ, self.env):
+            return charmlike.run(main, *args, pes=pes, timelimit=100, **self.options)
 
-    def start(self, source, pes=2, args=(), **options):
-        return start_job(source, pes, [*(self.flags if pes else ()), *args], **options)
+    def start(self, source, pes=2, args=(), env=None, **options):
+        return start_job(source, pes, [*(self.flags if pes else ()), *args], env=self.env | (env or {}), **options)
 
-    def run(self, source, pes=2, args=(), **options):
-        return run_job(source, pes, [*(self.flags if pes else ()), *args], **options)
+    def run(self, source, pes=2, args=(), env=None, **options):
+        return run_job(source, pes, [*(self.flags if pes else ()), *args], env=self.env | (env or {}), **options)
 
 
 @pytest.fixture(scope="session", params=TRANSPORTS)
-def jobs(request):
-    return Jobs(TRANSPORTS[request.param])
+def jobs(request, mpis):
+    options = TRANSPORTS[request.param]
+    return Jobs(options, mpis(request.param).env if options.get("transport") == "mpi" else {})
 
 
 @pytest.fixture(params=[1, 2, 5])
 def pes(request, jobs):
     return request.param
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(is_worth_running, items)
+
+
+def is_worth_running(item):
+    """One PE is on one host. MPI is slow to start, so tests with a job of their own take turns between the two."""
+    pes, transport = job_of(item)
+    if pes is None and transport in ("mpich", "openmpi"):
+        return crc32(item.name.replace(transport, "").encode()) % 2 == (transport == "mpich")
+    return pes != 1 or transport in (None, "shm")
 
 
 def job_of(item):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import needs
+from jobs import needs, start_job
 
 import charmlike
 from charmlike import CharmlikeError, NotThreadedError, charm
@@ -232,7 +232,7 @@ def test_files_left_open_are_written(jobs, tmp_path, ending):
         assert gzip.decompress((tmp_path / f"zipped{pe}").read_bytes()) == b"kept"
 
 
-def test_a_job_opens_no_network_port(jobs):
-    with jobs.start("from charmlike import *\ncharm.start(lambda args: (print('up'), charm.sleep(60)))") as job:
+def test_a_job_on_one_host_opens_no_network_port():
+    with start_job("from charmlike import *\ncharm.start(lambda args: (print('up'), charm.sleep(60)))") as job:
         job.wait_for("up")
         assert [port for process in job.processes() for port in process.net_connections("inet")] == []

@@ -31,9 +31,9 @@ def simulated():
 
 
 @pytest.fixture(scope="module", params=["shared memory", "simulated", *WIRES])
-def joined(request):
+def joined(request, mpis):
     if request.param in WIRES:
-        with processes(request.param) as started:
+        with processes(request.param, mpis) as started:
             yield started.joined
     else:
         yield lambda: nullcontext(simulated() if request.param == "simulated" else shared_memory())

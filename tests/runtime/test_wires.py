@@ -21,8 +21,8 @@ from charmlike.runtime.transport.zeromq import ZmqWire
 
 
 @pytest.fixture(scope="module", params=WIRES)
-def joined(request):
-    with processes(request.param) as started:
+def joined(request, mpis):
+    with processes(request.param, mpis) as started:
         yield started.joined
 
 
