@@ -8,14 +8,18 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
+from posix.time cimport timespec
 
 from charmlike.runtime.platform.cpu cimport fetch_add, load_relaxed
 from charmlike.runtime.platform.linux cimport sched_yield
 from charmlike.runtime.platform.threads cimport (
     MICROSECOND,
     MILLISECOND,
+    POLLIN,
     SECOND,
     nanoseconds,
+    pollfd,
+    ppoll,
     pthread_mutex_lock,
     pthread_mutex_unlock,
 )
@@ -35,6 +39,9 @@ cdef enum:
     # A wire that has lately been still is polled rarely, which keeps messages within the host quick.
     LATELY = MILLISECOND
     RARELY = 10 * MICROSECOND
+    # After so many messages in a row from the wire, an idle PE waits on it alone, that long at a time.
+    STREAK = 8
+    ROUND_TRIP = 250 * MICROSECOND
     # For a wire with nothing to sleep on.
     SHORTEST_NAP = 50 * MICROSECOND
     LONGEST_NAP = 4 * MILLISECOND
@@ -67,6 +74,7 @@ cdef class NetworkTransport(ShmTransport):
     cdef dict unfinished
     cdef Arrival spare
     cdef size_t unread  # bytes from other hosts in the inbox
+    cdef size_t streak  # messages from other hosts since the last from a neighbour
     cdef int64_t next_poll
     cdef bint closed
 
@@ -106,14 +114,20 @@ cdef class NetworkTransport(ShmTransport):
             self.unread -= LINE + (envelope.end - envelope.start)
             for number in range(envelope.block_count):
                 self.unread -= envelope.block(number).size
+            self.streak += 1
+        elif envelope.source != self.pe:
+            self.streak = 0
         return 1
 
     cdef bint pending(self) noexcept nogil:
         if ShmTransport.pending(self) or self.poll():
             return True
-        if self.wire.threaded and self.wire.still_for(nanoseconds()) < LATELY:
-            sched_yield()
-        return False
+        if self.wire.arrival_fd < 0 or self.streak < STREAK or self.wire.still_for(nanoseconds()) > LATELY:
+            return False
+        # The next message is likely to come by the wire too, whose own thread may need this core to bring it.
+        cdef pollfd arrival = pollfd(self.wire.arrival_fd, POLLIN, 0)
+        cdef timespec limit = timespec(0, ROUND_TRIP)
+        return ppoll(&arrival, 1, &limit, NULL) > 0 and self.poll()
 
     cdef bint poll(self) noexcept nogil:
         """Send what waits, and say whether there is a frame to unpack."""

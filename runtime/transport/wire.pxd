@@ -42,7 +42,6 @@ cdef class Wire:
     cdef Account* accounts
     cdef int arrival_fd  # readable when `take` may find something; -1 if it has to be polled
     cdef int chore_fd    # the same for `attend`
-    cdef bint threaded   # whether a thread of the library moves the bytes, which may need the core of an idle PE
     cdef uint64_t unfinished  # frames that leave only if `collect` is called
     cdef uint64_t losses      # PEs whose standing is LOST
     cdef uint64_t moved_at

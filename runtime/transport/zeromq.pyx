@@ -99,7 +99,6 @@ cdef class ZmqWire(Wire):
     def __init__(self, Heap heap, int pe, sockets, endpoints, int connections_kept=64):
         Wire.__init__(self, heap, pe, len(endpoints))
         self.piece = PIECE
-        self.threaded = True
         self.sockets = sockets
         self.connections_kept = connections_kept
         self.endpoints = [endpoint.encode() for endpoint in endpoints]

@@ -1,9 +1,8 @@
 """Jobs whose messages cross real links: lossy, slow and broken ones."""
 
 import pytest
-from jobs import CHARMLIKE, start_command
-
 from cluster.namespaces import ADDRESSES
+from jobs import CHARMLIKE, start_command
 
 TRAFFIC = """
     import numpy as np
