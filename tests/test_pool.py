@@ -255,7 +255,7 @@ def test_nesting_and_many_callers(pes):
         """
         assert pool.Task(descend, [3000], ret=True).get() == 3000
         assert pool.map(leaves, [13]) == [2**13]
-        assert charm.numPes() > 1 or most < 100
+        assert charm.numPes() > 1 or most < 1000  # about 100, by where shifts end; breadth first, it is 8,191
         assert Array(Member, 12).call(fibonacci, 10, ret=True).get() == [55] * 12
         """,
         pes,
