@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from charmlike import startup, topology
+from charmlike.launch import ticket
 from charmlike.options import Options
 from charmlike.pool import Pool
 from charmlike.remote import CharmMember
@@ -92,6 +93,7 @@ class Charm:
             from charmlike.interactive.console import Console
 
             entry = Console
+        ticket.obtain()  # first, so that under MPI too a mistake below is reported once
         entry = startup.checked_entry(entry)
         startup.check_classes(classes, modules)
         self._started = True

@@ -40,17 +40,22 @@ class Planner:
         self.background = np.zeros(self.pes)
         self.cost_scale = 1.0
         self.marked_at = 0.0
+        self.settled = False  # the last round looked at moved nothing, and found the PEs equally fast
         self.moves_so_far, self.seconds_so_far = 0, 0.0
         self.last: tuple[NDArray[Any], lb.Loads, NDArray[np.int64]] | None = None
 
     def plan(self, reports: dict[int, Report]) -> Moves:
+        strategy = self.strategies[min(self.round, len(self.strategies) - 1)]
+        if self.is_foregone(strategy, reports):
+            self.round += 1
+            return {}
         chares = np.frombuffer(b"".join([report.measures for report in reports.values()]), MEASURE)
         placement = np.repeat(list(reports), [report.chares for report in reports.values()])
         order = np.lexsort((chares["slot"], chares["collection"]))
         chares = chares[order]
         loads = self.loads(chares, placement[order], reports)
         try:
-            chosen = lb.place(self.strategies[min(self.round, len(self.strategies) - 1)], loads)
+            chosen = lb.place(strategy, loads)
         except lb.BadPlacement as error:
             raise CharmlikeError(str(error)) from None
         self.round += 1
@@ -58,6 +63,7 @@ class Planner:
 
         moves: Moves = {}
         moving = np.flatnonzero(chosen != loads.placement)
+        self.settled = not len(moving) and self.speeds.min() == 1
         if len(moving):
             columns = loads.placement, chares["collection"], chares["slot"], chosen
             for pe, collection, slot, target in zip(*(column[moving].tolist() for column in columns), strict=True):
@@ -65,6 +71,14 @@ class Planner:
         elif self.settings.debug or monotonic() > self.marked_at + SECONDS_BETWEEN_IDLE_MARKS:
             self.describe(0, 0.0)
         return moves
+
+    def is_foregone(self, strategy: lb.Strategy, reports: dict[int, Report]) -> bool:
+        """Whether the PEs' totals alone show that nothing will move. Short rounds would feel the cost of looking."""
+        if not self.settled or self.settings.debug or monotonic() > self.marked_at + SECONDS_BETWEEN_IDLE_MARKS:
+            return False
+        totals = [report.seconds for report in reports.values()]
+        spread = max(totals) - (min(totals) if len(totals) == self.pes else 0)
+        return spread < getattr(strategy, "least_gain", 0) * self.cost_scale * SECONDS_A_ROUND
 
     def loads(self, chares: NDArray[Any], placement: NDArray[np.int64], reports: dict[int, Report]) -> lb.Loads:
         background = np.zeros(self.pes)

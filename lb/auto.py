@@ -41,6 +41,9 @@ def auto(loads: Loads) -> Integers:
     return plan if real and HORIZON * gain > pause_seconds(loads, plan) else loads.placement
 
 
+auto.least_gain = 1 / HORIZON  # type: ignore[attr-defined]
+
+
 def _margins(loads: Loads, readings: Readings) -> tuple[float, float]:
     """The share of a round that a plan must gain in both rounds, and the share that is enough in this one alone."""
     # The slowest of many PEs is about sqrt(2 ln PEs) standard deviations above the mean by chance.

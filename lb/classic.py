@@ -46,3 +46,6 @@ def rotate(loads: Loads) -> Integers:
 
 def stay(loads: Loads) -> Integers:
     return loads.placement
+
+
+stay.least_gain = np.inf  # type: ignore[attr-defined]

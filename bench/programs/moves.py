@@ -78,7 +78,7 @@ def large_against_memcpy(size=8, words=1 << 21):
     return moving / median_microseconds(copy)
 
 
-def over_ideal(size=64, seconds=1e-3, rounds=60):
+def over_ideal(size=64, seconds=1e-3, rounds=200):
     """The whole run's time over that of the same work perfectly spread, with all of it starting on half the PEs."""
     workers = Array(Worker, size, args=[seconds], map=Group(FirstHalf), useAtSync=True)
     began = time.perf_counter()

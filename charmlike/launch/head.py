@@ -216,7 +216,8 @@ class Head(Overseer):
         if self._transport != "mpi" and len(starter.hosts) == 1:
             self._on_refusal(min(starter.hosts), reason)
         elif self._transport == "mpi" and not starter.returncode and not self._hub.links:
-            self._abort(Outcome(0))  # the program never called charm.start
+            self._remark_if_never_started(anyone_joined=False, status=0)
+            self._abort(Outcome(0))
         elif not self.started:  # later, the hosts' own reports or their silence say more
             self._abort(Outcome(FAILED, f"charmlike: the job did not start: {reason}"))
 

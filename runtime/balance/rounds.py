@@ -20,6 +20,7 @@ class Report(NamedTuple):
 
     chares: int
     measures: bytes  # an array of barrier.MEASURE_FIELDS
+    seconds: float  # in all user code
     background: float  # seconds in any other user code
     traffic: dict[tuple[int, int, int, int], int] | None  # bytes, by the sender's and receiver's collection and slot
 
@@ -110,9 +111,12 @@ class Rounds:
         ticks_per_second = self.scheduler.recorder.ticks_per_second
         measures, ticks = measure(elements, ticks_per_second, resize)
         background = max(0, self.scheduler.load - ticks) / ticks_per_second
-        return Report(len(elements), measures, background, self.directory.traffic)
+        seconds = self.scheduler.load / ticks_per_second
+        return Report(len(elements), measures, seconds, background, self.directory.traffic)
 
-    def receive(self, pe: int, number: int, destroyed: int, report: tuple[int, bytes, float, None] | None) -> None:
+    def receive(
+        self, pe: int, number: int, destroyed: int, report: tuple[int, bytes, float, float, None] | None
+    ) -> None:
         if number == self.number and self.moves is None:
             self.reports.pop(pe, None)
             if report is not None:
@@ -144,7 +148,7 @@ class Rounds:
             self.directory.traffic = {}
 
     def note_background(self, pe: int, seconds: float) -> None:
-        self.backgrounds[pe] = Report(0, b"", seconds, None)
+        self.backgrounds[pe] = Report(0, b"", seconds, seconds, None)
 
     def act(self, wanted: set[str], sealed: set[int], busy: set[int]) -> Script[None]:
         """The part of a cut that moves chares."""

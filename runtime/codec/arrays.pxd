@@ -16,4 +16,5 @@ cdef object read_scalar(char** cursor)
 cdef object copy_array(object array)
 cdef bint owns_data(object array) noexcept
 cdef bint are_alike(object first, object second) noexcept
+cdef bint add_in_place(object total, object more) noexcept
 cdef object small_numbers_as_array(object sequence)

@@ -44,6 +44,8 @@ cdef extern from "numpy/arrayobject.h":
     int _import_array() except -1
     PyArray_Descr* PyArray_DESCR(PyArrayObject* array)
     int PyArray_NDIM(PyArrayObject* array)
+    npy_intp PyArray_SIZE(PyArrayObject* array)
+    bint PyArray_ISCARRAY(PyArrayObject* array)
     int PyArray_FLAGS(PyArrayObject* array)
     npy_intp* PyArray_DIMS(PyArrayObject* array)
     npy_intp PyArray_ITEMSIZE(PyArrayObject* array)
@@ -65,6 +67,7 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     LARGEST_INLINE = 2048  # past this, one copy into a block beats three through the inbox
+    SHORT_SUM = 256
     PICKLED_DTYPE = 255
     FORTRAN = 1
     IN_BLOCK = 2
@@ -137,6 +140,24 @@ cdef bint are_alike(object first, object second) noexcept:
         and PyArray_DESCR(one) == PyArray_DESCR(other) and PyArray_NDIM(one) == PyArray_NDIM(other) > 0
         and memcmp(PyArray_DIMS(one), PyArray_DIMS(other), PyArray_NDIM(one) * sizeof(npy_intp)) == 0
     )
+
+
+cdef bint add_in_place(object total, object more) noexcept:
+    """For short arrays that are alike, where calling NumPy would cost more than the sum. Returns whether it did."""
+    cdef PyArrayObject* one = <PyArrayObject*>total
+    cdef PyArrayObject* other = <PyArrayObject*>more
+    cdef npy_intp at, count = PyArray_SIZE(one)
+    if count > SHORT_SUM or not PyArray_ISCARRAY(one) or not PyArray_ISCARRAY(other):
+        return False
+    if PyArray_DESCR(one) == number_dtypes[NPY_DOUBLE]:
+        for at in range(count):
+            (<double*>PyArray_DATA(one))[at] += (<double*>PyArray_DATA(other))[at]
+    elif PyArray_DESCR(one) == number_dtypes[NPY_INT64]:
+        for at in range(count):
+            (<unsigned long long*>PyArray_DATA(one))[at] += (<unsigned long long*>PyArray_DATA(other))[at]
+    else:
+        return False
+    return True
 
 
 cdef object small_numbers_as_array(object sequence):

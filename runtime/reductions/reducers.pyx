@@ -6,6 +6,7 @@ from libc.stdint cimport uint8_t
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport (
     PLAIN_ARRAY,
+    add_in_place,
     are_alike,
     copy_array,
     is_numpy_scalar,
@@ -124,7 +125,8 @@ cdef class Combiner(Encodable):
 
     cdef object combine_arrays(self, object total, object more):
         if self.function is not None and are_alike(total, more):
-            return self.function(total, more, out=total)
+            added = self.operation == SUM and add_in_place(total, more)
+            return total if added else self.function(total, more, out=total)
         self.check_shapes(total, more)
         numpy = modules["numpy"]
         if self.function is None:

@@ -110,7 +110,11 @@ def test_an_interrupt_shows_the_same_picture(jobs, size):
 def test_a_dead_pe_is_named_with_its_signal(jobs):
     statement = "charm.thisProxy[1].exec('import os; os.kill(os.getpid(), 9)'); Future().get()"
     source = PROGRAM.format(statement).replace("charm.start", "charm.options.remote_exec = True; charm.start")
-    assert re.search("PE 1 .*SIGKILL", jobs.run(source, status=137).stderr)
+    if jobs.options.get("transport") == "mpi":  # only mpiexec, as the parent, learns the signal
+        status, _, report = jobs.run(source, status=None)
+        assert status and re.search("PE 1 .*died", report)
+    else:
+        assert re.search("PE 1 .*SIGKILL", jobs.run(source, status=137).stderr)
 
 
 def test_a_job_that_something_will_wake_is_left_alone(jobs):
