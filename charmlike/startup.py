@@ -55,7 +55,7 @@ def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, re
     transport = open_transport(member, options.message_memory or layout.memory // 2)
     pe = Pe(layout, transport, Recorder(member.profile_fd, layout.pe, layout.pes), member, readonlies)
     activate(pe)
-    adopt(pe, getattr(member, "job_id", ""))
+    adopt(pe, member.job_id)
     member.on_inspect(partial(inspect, pe))
     balancing.configure(pe, runtime_options)
     restart = runtime_options.get("+restart")

@@ -61,6 +61,7 @@ cdef class Directory:
     cdef Collection read(self, Reader reader)
     cdef Collection add(self, Descriptor* descriptor)
     cdef int count_traffic(self, Collection collection, uint64_t slot, Writer writer) except -1
+    cdef bint awaits_creation(self, uint64_t id) except -1
     cpdef bint is_gone(self, uint64_t id) except -1
 
 

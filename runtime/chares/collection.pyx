@@ -81,6 +81,11 @@ cdef class Directory:
             self.traffic[pair] = self.traffic.get(pair, 0) + (writer.cursor - writer.start + writer.attached_bytes)
         return 0
 
+    cdef bint awaits_creation(self, uint64_t id) except -1:
+        """Whether the message that creates this group or array has still to come."""
+        cdef Collection collection = self.collections.get(id)
+        return not self.is_gone(id) if collection is None else not collection.created
+
     cpdef bint is_gone(self, uint64_t id) except -1:
         """Whether a group or array that is not in the directory was once. Every PE hears of each, in order."""
         return id & ~SINGLES_BIT <= self.restored or id <= <uint64_t>self.newest.get(id & PE_MASK, 0)

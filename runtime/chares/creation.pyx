@@ -251,7 +251,7 @@ cdef class Creator(Handler):
         cdef Collection collection = self.directory.collections.get(message.header.target)
         cdef uint64_t slot = message.header.slot
         cdef int wanted = <int>message.header.method - 1
-        if not self.directory.is_gone(message.header.target) if collection is None else not collection.created:
+        if self.directory.awaits_creation(message.header.target):
             return self.directory.scheduler.mailbox.stall(message)
         if collection is None or collection.destroyed:
             return 0  # the destruction of the whole array has overtaken it

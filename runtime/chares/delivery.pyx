@@ -327,7 +327,7 @@ cdef class BroadcastHandler(Handler):
                 return directory.scheduler.mailbox.stall(message)
             elements, away = section.local_members()
             sweep.among_collections = len(section.collections) > 1
-        elif not directory.is_gone(message.header.target) if collection is None else not collection.created:
+        elif directory.awaits_creation(message.header.target):
             return directory.scheduler.mailbox.stall(message)
         elif collection is None:
             return refuse(directory, message, CharmlikeError("the collection has been destroyed"), "a broadcast")

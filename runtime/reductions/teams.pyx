@@ -227,7 +227,7 @@ cdef class Teams(Handler):
             return 0
         if team is None:
             collection = self.directory.collections.get(message.header.target)
-            if not self.directory.is_gone(message.header.target) if collection is None else not collection.created:
+            if self.directory.awaits_creation(message.header.target):
                 return self.directory.scheduler.mailbox.stall(message)
             team = None if collection is None else self.of_collection(collection)
             if team is None:
