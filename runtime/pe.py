@@ -6,10 +6,11 @@ from typing import Any
 
 from charmlike.runtime.balance.migration import Migration
 from charmlike.runtime.balance.rounds import Rounds
-from charmlike.runtime.chares import chare, proxy
+from charmlike.runtime.chares import chare, collection
+from charmlike.runtime.chares.broadcasts import BroadcastHandler
 from charmlike.runtime.chares.collection import Collection, Directory
 from charmlike.runtime.chares.creation import Creator
-from charmlike.runtime.chares.delivery import BroadcastHandler, CallHandler
+from charmlike.runtime.chares.delivery import CallHandler
 from charmlike.runtime.chares.proxy import ProxyDecoder
 from charmlike.runtime.chares.sections import Sections
 from charmlike.runtime.checkpoint.checkpoints import Checkpoints
@@ -102,5 +103,4 @@ class Pe:
 def activate(pe: Pe | None) -> None:
     """Make it the PE that `Future()`, `Chare()` and the like refer to."""
     futures.activate(None if pe is None else pe.futures)
-    proxy.activate(None if pe is None else pe.directory)
-    chare.activate(None if pe is None else pe.creator)
+    collection.activate(None if pe is None else pe.directory)

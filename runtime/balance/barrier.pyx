@@ -4,8 +4,8 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport uint64_t
 
+from charmlike.runtime.chares.broadcasts cimport Sweep
 from charmlike.runtime.chares.collection cimport Collection, Directory
-from charmlike.runtime.chares.delivery cimport Sweep
 from charmlike.runtime.chares.element cimport Element
 
 from collections import deque

@@ -3,8 +3,9 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from charmlike.runtime.chares.broadcasts cimport Sweep
 from charmlike.runtime.chares.collection cimport GROUP, SINGLES, Collection, Directory
-from charmlike.runtime.chares.delivery cimport Sweep, pack_call, unpack_call
+from charmlike.runtime.chares.delivery cimport pack_call, unpack_call
 from charmlike.runtime.chares.element cimport Call, Element, new_call, new_element, set_traveller
 from charmlike.runtime.codec.writer cimport Writer
 from charmlike.runtime.scheduler.mailbox cimport Handler

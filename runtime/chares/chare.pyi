@@ -1,13 +1,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from charmlike.runtime.chares.creation import Creator
 from charmlike.runtime.chares.proxy import Proxy
 from charmlike.runtime.sync.futures import Future
 
 _Reducer: TypeAlias = Callable[[list[Any]], Any] | None
-
-def activate(creator: Creator | None) -> None: ...
 
 class Chare:
     thisProxy: Proxy

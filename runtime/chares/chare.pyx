@@ -2,7 +2,7 @@
 
 from cpython.object cimport PyObject
 
-from charmlike.runtime.chares.collection cimport GROUP
+from charmlike.runtime.chares.collection cimport GROUP, active_directory
 from charmlike.runtime.chares.conditions cimport wait_until
 from charmlike.runtime.chares.creation cimport Creator
 from charmlike.runtime.chares.element cimport Element, element_of
@@ -16,18 +16,11 @@ from charmlike.runtime.errors import CharmlikeError
 cdef extern from "Python.h":
     PyObject* PyEval_GetGlobals()
 
-cdef Creator active = None
-
-
-def activate(Creator creator):
-    global active
-    active = creator
-
 
 cdef Creator creator():
-    if active is None:
-        raise CharmlikeError("chares can be created only in a running job: do it in the entry given to charm.start")
-    return active
+    return <Creator>active_directory(
+        "chares can be created only in a running job: do it in the entry given to charm.start"
+    ).creator
 
 
 cdef inline int contribute(Element element, data, reducer, callback, section, bint waits) except -1:

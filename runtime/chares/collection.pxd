@@ -49,6 +49,8 @@ cdef class Directory:
     cdef readonly IdTable collections
     cdef readonly dict newest  # by creating PE, the last of its collections to be created here
     cdef uint64_t restored  # every id up to this one is from before a restart
+    cdef PyObject* last_found  # an element, borrowed: messages for one tend to come in runs
+    cdef uint64_t last_id, last_slot
     cdef Post post
     cdef Express express
     cdef public object creator
@@ -108,3 +110,6 @@ cdef class Collection:
     cpdef int admit(self, uint64_t slot, object element) except -1
     cpdef int dismiss(self, uint64_t slot) except -1
     cpdef str name_of(self, uint64_t slot)
+
+
+cdef Directory active_directory(str complaint)

@@ -17,6 +17,18 @@ from charmlike.runtime.errors import ChareIndexError, CharmlikeError
 cdef size_t FIXED_PART = sizeof(Descriptor) - MOST_DIMENSIONS * sizeof(int64_t)
 # In a sparse array, coordinates share a slot's low 63 bits. An index too wide for that is hashed, and marked here.
 cdef uint64_t WIDE = 1ULL << 63
+cdef Directory active = None
+
+
+def activate(Directory directory):
+    global active
+    active = directory
+
+
+cdef Directory active_directory(str complaint):
+    if active is None:
+        raise CharmlikeError(complaint)
+    return active
 
 
 cdef inline size_t descriptor_size(Descriptor* descriptor) noexcept:
@@ -276,10 +288,12 @@ cdef class Collection:
 
     cpdef int admit(self, uint64_t slot, object element) except -1:
         self.members = None
+        self.directory.last_found = NULL
         return self.elements.put(slot, element)
 
     cpdef int dismiss(self, uint64_t slot) except -1:
         self.members = None
+        self.directory.last_found = NULL
         self.elements.remove(slot)
         if self.destroyed and not self.elements.count:
             self.forget()
@@ -295,5 +309,6 @@ cdef class Collection:
             element.chare = None
 
     def forget(self):
+        self.directory.last_found = NULL
         self.directory.collections.remove(self.id)
         self.proxy = self.constructor_call = None

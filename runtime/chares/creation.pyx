@@ -3,10 +3,12 @@
 cimport cython
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from charmlike.runtime.chares.broadcasts cimport Sweep
 from charmlike.runtime.chares.collection cimport DENSE, GROUP, MOST_DIMENSIONS, SINGLES, SINGLES_BIT, SPARSE
-from charmlike.runtime.chares.delivery cimport Sweep, pack_call, unpack_call
+from charmlike.runtime.chares.delivery cimport pack_call, unpack_call
 from charmlike.runtime.chares.element cimport new_call, new_element
-from charmlike.runtime.chares.proxy cimport WHOLE, element_proxy, whole_proxy, write_arguments
+from charmlike.runtime.chares.proxy cimport WHOLE, element_proxy, whole_proxy
+from charmlike.runtime.chares.sending cimport write_arguments
 from charmlike.runtime.scheduler.message cimport CREATE_CHARE, CREATE_COLLECTION, FLAG_B, FLAG_C, INSERT, header_of
 from charmlike.runtime.transport.base cimport PE_BITS, PE_MASK
 

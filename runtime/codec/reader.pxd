@@ -17,7 +17,6 @@ cdef class Reader(Envelope):
 
     cdef tuple read_values(self, Py_ssize_t count)
     cdef object read_value(self)
-    cdef void forget_seen(self) noexcept
 
 
 cdef class Decoder:

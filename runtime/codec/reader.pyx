@@ -3,32 +3,35 @@
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.complex cimport PyComplex_FromDoubles
-from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_New
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND, PyUnicode_New
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcmp
 
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport read_array, read_scalar
 from charmlike.runtime.codec.definitions cimport look_up
+from charmlike.runtime.codec.words cimport read_ascii, read_name
 
 from pickle import loads
-from sys import intern
 
 
 cdef extern from "Python.h":
     object PyObject_GenericGetDict(object instance, void* context)
+    dict _PyDict_NewPresized(Py_ssize_t count)
+    bint PyGC_Disable()
+    bint PyGC_Enable()
+    PyObject* new_reference "Py_NewRef"(object value)
 
 cdef enum:
     NOT_SHARED = -1
-    LONGEST_WORD = 24
-    WORDS = 512
+    LARGE_DICT = 64  # a smaller one grows cheaply, and takes less memory if it is left to
 
-# Keys and names come again and again; using the same string saves making and hashing it.
-cdef list words = [""] * WORDS
+cdef tuple NO_ARGUMENTS = ()
 
 
 cdef class Decoder:
@@ -40,31 +43,46 @@ cdef class Decoder:
 
 cdef class Reader(Envelope):
     def __dealloc__(self):
-        self.forget_seen()
+        forget_seen(self)
         PyMem_Free(self.seen)
 
     cdef tuple read_values(self, Py_ssize_t count):
         if count == 0:
             return ()
-        self.forget_seen()  # an earlier read may have failed
+        forget_seen(self)  # an earlier read may have failed
         cdef tuple values
         if self.cursor[0] == tags.PICKLED:
             values = read_pickled(self)
+        elif self.body != NULL:
+            values = read_long(self, count)
         else:
             values = read_tuple(self, count, NOT_SHARED)
-        self.forget_seen()
+        forget_seen(self)
         return values
 
     cdef object read_value(self):
-        self.forget_seen()
-        value = read_pickled(self)[0] if self.cursor[0] == tags.PICKLED else read(self)
-        self.forget_seen()
+        if self.cursor[0] == tags.PICKLED or self.body != NULL:
+            return self.read_values(1)[0]
+        forget_seen(self)
+        value = read(self)
+        forget_seen(self)
         return value
 
-    cdef void forget_seen(self) noexcept:
-        while self.seen_count:
-            self.seen_count -= 1
-            Py_XDECREF(self.seen[self.seen_count])
+
+cdef inline void forget_seen(Reader reader) noexcept:
+    while reader.seen_count:
+        reader.seen_count -= 1
+        Py_XDECREF(reader.seen[reader.seen_count])
+
+
+cdef tuple read_long(Reader reader, Py_ssize_t count):
+    """None of the new objects is garbage, so the collector would go through them again and again for nothing."""
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        return read_tuple(reader, count, NOT_SHARED)
+    finally:
+        if was_collecting:
+            PyGC_Enable()
 
 
 cdef tuple read_pickled(Reader reader):
@@ -145,24 +163,15 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
     if tag == tags.NAMED_TUPLE:
         cls = read(reader)
         return remember(reader, number, cls.__new__(cls, *read(reader)))
-    cdef Py_ssize_t at, count = read_count(reader)
+    cdef Py_ssize_t count = read_count(reader)
     if tag == tags.ASCII:
         return remember(reader, number, read_ascii(skip(reader, count), count))
     if tag == tags.TUPLE:
         return read_tuple(reader, count, number)
     if tag == tags.LIST:
-        items = remember(reader, number, PyList_New(count))
-        for at in range(count):
-            item = read(reader)
-            Py_INCREF(item)
-            PyList_SET_ITEM(items, at, item)
-        return items
+        return fill(reader, PyList_New(count), count, number)
     if tag == tags.DICT:
-        items = remember(reader, number, {})
-        for _ in range(count):
-            key = read(reader)
-            (<dict>items)[key] = read(reader)
-        return items
+        return read_dict(reader, count, number)
     if tag == tags.BYTES:
         value = PyBytes_FromStringAndSize(skip(reader, count), count)
     elif tag == tags.TEXT:
@@ -182,39 +191,39 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
 
 cdef object read_instance(Reader reader, Py_ssize_t number):
     cls = read(reader)
-    instance = remember(reader, number, cls.__new__(cls))
+    if not isinstance(cls, type):
+        raise TypeError(f"{cls!r} is a class on the sender's PE, but not on this one")
+    instance = remember(reader, number, (<PyTypeObject*>cls).tp_new(cls, <PyObject*>NO_ARGUMENTS, NULL))
     cdef dict attributes = PyObject_GenericGetDict(instance, NULL)
     reader.cursor += 1
     for _ in range(read_count(reader)):
-        name = read(reader)
-        if type(name) is str:
-            name = intern(name)
+        if reader.cursor[0] == tags.ASCII:
+            reader.cursor += 1
+            size = read_count(reader)
+            name = read_name(skip(reader, size), size)
+        else:
+            name = read(reader)
         attributes[name] = read(reader)
     return instance
 
 
-cdef tuple read_tuple(Reader reader, Py_ssize_t count, Py_ssize_t number):
+cdef inline tuple read_tuple(Reader reader, Py_ssize_t count, Py_ssize_t number):
+    return <tuple>fill(reader, PyTuple_New(count), count, number)
+
+
+cdef object fill(Reader reader, object sequence, Py_ssize_t count, Py_ssize_t number):
+    remember(reader, number, sequence)
+    cdef PyObject** items = PySequence_Fast_ITEMS(sequence)
     cdef Py_ssize_t at
-    items = remember(reader, number, PyTuple_New(count))
     for at in range(count):
-        item = read(reader)
-        Py_INCREF(item)
-        PyTuple_SET_ITEM(items, at, item)
-    return <tuple>items
+        items[at] = new_reference(read(reader))
+    return sequence
 
 
-cdef str read_ascii(char* data, Py_ssize_t size):
-    cdef size_t place = size
-    cdef Py_ssize_t at
-    cdef str text
-    if size <= LONGEST_WORD:
-        for at in range(size):
-            place = 31 * place + data[at]
-        text = <str>words[place % WORDS]
-        if len(text) == size and memcmp(PyUnicode_DATA(text), data, size) == 0:
-            return text
-    text = <str>PyUnicode_New(size, 127)
-    memcpy(PyUnicode_DATA(text), data, size)
-    if size <= LONGEST_WORD:
-        words[place % WORDS] = text
-    return text
+cdef dict read_dict(Reader reader, Py_ssize_t count, Py_ssize_t number):
+    cdef dict items = {} if count < LARGE_DICT else _PyDict_NewPresized(count)
+    remember(reader, number, items)
+    for _ in range(count):
+        key = read(reader)
+        items[key] = read(reader)
+    return items

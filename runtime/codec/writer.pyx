@@ -9,9 +9,9 @@ from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.dict cimport PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport Py_TYPE, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_REFCNT, Py_XDECREF
-from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
 from libc.stdint cimport int32_t, int64_t
 
@@ -33,6 +33,8 @@ from charmlike.runtime.errors import ArgumentError
 
 
 cdef extern from "Python.h":
+    PyTypeObject PyFloat_Type, PyLong_Type
+    long long as_int64 "PyLong_AsLongLongAndOverflow"(PyObject* integer, int* overflow)
     object PyObject_GenericGetDict(object instance, void* context)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
     unsigned int PyUnicode_MAX_CHAR_VALUE(object text)
@@ -40,6 +42,7 @@ cdef extern from "Python.h":
 cdef enum:
     DEEPEST = 48
     SHORT = 48  # text shorter than this is cheaper to write again than to look up
+    LONGEST_NUMBER = 9
     ONLY_OURS = 2  # references to an object that only its container and this module hold
 
 
@@ -52,6 +55,41 @@ cdef class Encodable:
 
 def travels_beside_pickle(value):
     return isinstance(value, Encodable) or numpy_kind(value) != OTHER
+
+
+cdef inline char* put_number(char* target, PyObject* value) noexcept:
+    """Returns where it ends, which is `target` unless it is a float or an int of 64 bits."""
+    cdef double real
+    if Py_TYPE(<object>value) == &PyFloat_Type:
+        real = PyFloat_AS_DOUBLE(<object>value)
+        target[0] = tags.FLOAT
+        memcpy(target + 1, &real, 8)
+        return target + 9
+    cdef int overflow = True
+    cdef int64_t integer = as_int64(value, &overflow) if Py_TYPE(<object>value) == &PyLong_Type else 0
+    if overflow:
+        return target
+    # Both of our processors are little-endian, so the short form is the start of the long one.
+    cdef bint is_short = <int32_t>integer == integer
+    target[0] = tags.INT32 if is_short else tags.INT64
+    memcpy(target + 1, &integer, 8)
+    return target + (5 if is_short else 9)
+
+
+cdef inline Py_ssize_t write_numbers(Writer writer, PyObject** items, Py_ssize_t count) noexcept:
+    """Write the items up to the first that is not a number or would need more room, and return how many."""
+    cdef char* cursor = writer.cursor
+    cdef char* last_place = writer.limit - LONGEST_NUMBER
+    cdef char* end
+    cdef Py_ssize_t written = 0
+    while written < count and cursor <= last_place:
+        end = put_number(cursor, items[written])
+        if end == cursor:
+            break
+        cursor = end
+        written += 1
+    writer.cursor = cursor
+    return written
 
 
 @cython.final
@@ -68,7 +106,7 @@ cdef class Writer(Packet):
         self.mutable = self.has_records = self.needs_whole = False
         if self.seen_count:  # an earlier write failed
             self.forget_seen()
-        for number in range(count):
+        for number in range(write_numbers(self, values, count), count):
             if self.write(<object>values[number], 0) == NEEDS_PICKLE:
                 self.forget_seen()
                 self.cursor = self.start + written
@@ -98,28 +136,11 @@ cdef class Writer(Packet):
     cdef int write(self, object value, int depth) except -1:
         cdef type kind = type(value)
         cdef char* target
-        cdef int overflow
-        cdef int64_t integer
-        cdef int32_t small
         cdef double parts[2]
-        if kind is int:
-            integer = PyLong_AsLongLongAndOverflow(value, &overflow)
-            small = <int32_t>integer
-            if overflow:
-                return NEEDS_PICKLE
-            if small != integer:
-                self.write_tag(tags.INT64)
-                return self.write_word(integer)
-            target = reserve(self, 5)
-            target[0] = tags.INT32
-            memcpy(target + 1, &small, 4)
-            return 0
-        if kind is float:
-            parts[0] = PyFloat_AS_DOUBLE(value)
-            target = reserve(self, 9)
-            target[0] = tags.FLOAT
-            memcpy(target + 1, parts, 8)
-            return 0
+        if kind is int or kind is float:
+            target = reserve(self, LONGEST_NUMBER)
+            self.cursor = put_number(target, <PyObject*>value)
+            return NEEDS_PICKLE if self.cursor == target else 0
         if value is None:
             return self.write_tag(tags.NONE)
         if kind is bool:
@@ -202,7 +223,7 @@ cdef class Writer(Packet):
     cdef int write_container(self, object value, int depth) except -1:
         # Copying a strided array lets other threads run, so each item is held, and the size checked, on the way.
         cdef type kind = type(value)
-        cdef Py_ssize_t number, count, position = 0
+        cdef Py_ssize_t count, position = 0
         cdef PyObject* key
         cdef PyObject* item
         if kind is dict:
@@ -228,12 +249,15 @@ cdef class Writer(Packet):
         count = PySequence_Fast_GET_SIZE(value)
         self.write_count(tag, count)
         self.needs_whole += tag >= tags.SET
-        for number in range(count):
+        while position < count:
             if PySequence_Fast_GET_SIZE(value) != count:
                 return NEEDS_PICKLE
-            held = <object>PySequence_Fast_GET_ITEM(value, number)
-            if self.write(held, depth):
-                return NEEDS_PICKLE
+            position += write_numbers(self, PySequence_Fast_ITEMS(value) + position, count - position)
+            if position < count:
+                held = <object>PySequence_Fast_ITEMS(value)[position]
+                if self.write(held, depth):
+                    return NEEDS_PICKLE
+                position += 1
         self.needs_whole -= tag >= tags.SET
         return 0
 

@@ -49,6 +49,6 @@ cdef inline void omit_from_core_dumps(void* start, size_t size) noexcept nogil:
     madvise(start, size, MADV_DONTDUMP)
 
 
-cdef inline void move_pages(void* source, void* target, size_t size) noexcept nogil:
+cdef inline bint move_pages(void* source, void* target, size_t size) noexcept nogil:
     # UCX, under MPI, replaces the C library's mremap with one that ignores the target.
-    syscall(SYS_mremap, source, size, size, <long>(MREMAP_MAYMOVE | MREMAP_FIXED), target)
+    return syscall(SYS_mremap, source, size, size, <long>(MREMAP_MAYMOVE | MREMAP_FIXED), target) != -1

@@ -41,7 +41,7 @@ cdef class Signals:
             return False
         while not meets(load_acquire(at), goal):
             if not turns % 16:
-                if scheduler.crowded or scheduler.ready.first is not None or scheduler.transport.pending():
+                if scheduler.crowded or not scheduler.ready.is_empty() or scheduler.transport.pending():
                     return False
                 if not began:
                     began = ticks()

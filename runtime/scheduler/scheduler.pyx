@@ -16,6 +16,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM
 
 from charmlike.runtime.platform.cpu cimport relax, ticks
 from charmlike.runtime.platform.linux cimport sched_yield
+from charmlike.runtime.scheduler.arenas cimport release_unused_arenas, reuse_arenas
 from charmlike.runtime.scheduler.message cimport QUIET_NOTICE
 
 from contextvars import copy_context
@@ -61,6 +62,7 @@ cdef class Scheduler:
     def run(self):
         """Work until stopped."""
         self.thread = PyThread_get_thread_ident()
+        reuse_arenas()
         self.root = getcurrent()
         self.context = copy_context()
         # Every stack starts here. One started inside a suspending coroutine would sit on top of that one's depth.
@@ -116,12 +118,12 @@ cdef class Scheduler:
         while not self.stopped:
             if self.pauses:
                 self.freeze()
-            if self.ready.first is not None:
+            if not self.ready.is_empty():
                 break
             # A message is taken even if a timer fired, so that neither can starve the other.
             if self.recorder.now >= self.next_chores:
                 self.chores()
-            if not self.mailbox.deliver_one() and self.ready.first is None:
+            if not self.mailbox.deliver_one() and self.ready.is_empty():
                 self.idle()
         return 0
 
@@ -143,7 +145,7 @@ cdef class Scheduler:
 
     cdef int freeze(self) except -1:
         cdef Task task
-        while self.ready.first is not None and not self.ready.first.ignores_pause:
+        while not self.ready.is_empty() and not (<Task>self.ready.first).ignores_pause:
             task = self.ready.pop()
             task.queued = True
             self.frozen.append(task)
@@ -160,6 +162,7 @@ cdef class Scheduler:
         if now >= self.next_tidy:
             self.next_tidy = now + <uint64_t>self.ticks_per_second
             self.transport.heap.trim()
+            release_unused_arenas()
             unused = min(self.fewest_spare, len(self.spare_stacks))
             del self.spare_stacks[:unused // 2]
             self.fewest_spare = len(self.spare_stacks)
@@ -298,7 +301,7 @@ cdef class Scheduler:
                 self.on_error(error, None)
         if self.stopped:
             self.root.switch()
-        if self.ready.first.stack is not None:
+        if (<Task>self.ready.first).stack is not None:
             task = self.ready.pop()
             if task is not me:
                 stack, task = task.stack, None

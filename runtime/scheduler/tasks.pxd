@@ -1,10 +1,12 @@
 cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
 from libc.stdint cimport uint32_t, uint64_t
 
 
 @cython.no_gc
 cdef class Task:
-    cdef Task following
+    cdef PyObject* following
     cdef bint queued
     cdef bint ignores_pause
     cdef readonly object stack  # the greenlet of a suspended coroutine
@@ -22,38 +24,46 @@ cdef class Activation(Task):
     cdef void paused(self, uint64_t ticks) noexcept
 
 
+cdef extern from *:
+    Task take_reference "(void*)"(PyObject* task)
+
+
 @cython.final
 cdef class ReadyQueue:
-    cdef Task first
-    cdef Task last
+    # It holds one reference to each task. Links that were references too would cost more than the rest of queueing.
+    cdef PyObject* first
+    cdef PyObject* last
+
+    cdef inline bint is_empty(self) noexcept:
+        return self.first == NULL
 
     cdef inline void append(self, Task task) noexcept:
         if task.queued:
             return
         task.queued = True
-        if self.first is None:
-            self.first = task
+        task.following = NULL
+        Py_INCREF(task)
+        if self.first == NULL:
+            self.first = <PyObject*>task
         else:
-            self.last.following = task
-        self.last = task
+            (<Task>self.last).following = <PyObject*>task
+        self.last = <PyObject*>task
 
     cdef inline void prepend(self, Task task) noexcept:
         if task.queued:
             return
         task.queued = True
-        if self.first is None:
-            self.last = task
         task.following = self.first
-        self.first = task
+        Py_INCREF(task)
+        if self.first == NULL:
+            self.last = <PyObject*>task
+        self.first = <PyObject*>task
 
     cdef inline Task pop(self):
-        cdef Task task = self.first
-        self.first = task.following
-        if self.first is None:
-            self.last = None
-        task.following = None
-        task.queued = False
-        return task
+        cdef PyObject* task = self.first
+        self.first = (<Task>task).following
+        (<Task>task).queued = False
+        return take_reference(task)
 
 
 @cython.final

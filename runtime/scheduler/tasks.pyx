@@ -35,6 +35,10 @@ cdef class Activation(Task):
 cdef class ReadyQueue:
     """A task is in it once at most."""
 
+    def __dealloc__(self):
+        while not self.is_empty():
+            self.pop()
+
 
 @cython.final
 cdef class Timer:
