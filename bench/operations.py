@@ -9,7 +9,9 @@ BOTH = CHARM4PY | {"mpi4py": None}
 
 PAYLOADS = (
     "float string unicode-64KiB bytes-1MiB numpy-scalar dataclass dataclasses-1000 nested-arrays array-16KiB "
-    "array-32MiB floats-million dict-10000"
+    "array-32MiB floats-million dict-10000 words-10000 tuples-100000 records-5000 set-10000 slots-1000 enum "
+    "floats-and-enum counter-1000 defaultdict-1000 ordered-dict deque-1000 big-int date range arrays-1000 "
+    "structured-array"
 )
 CALLS = "keywords strided coroutines when-100000 futures iwait-1000 indexes-3d quiescence timers"
 COLLECTIVES = (

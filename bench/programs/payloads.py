@@ -1,6 +1,9 @@
 """What the ping-pong cases send, for chares and for their mpi4py twins."""
 
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
+from datetime import date
+from enum import Enum
 
 import numpy as np
 
@@ -10,6 +13,18 @@ class Particle:
     number: int
     position: tuple
     species: str
+
+
+@dataclass(slots=True)
+class Edge:
+    source: int
+    target: int
+    weight: float
+
+
+class Side(Enum):
+    LEFT = 0
+    RIGHT = 1
 
 
 # Each gives the number of hops and the payload.
@@ -26,4 +41,20 @@ PAYLOADS = {
     "array-32MiB": lambda: (6, np.ones(1 << 22)),
     "floats-million": lambda: (4, [n / 7 for n in range(1_000_000)]),
     "dict-10000": lambda: (20, {f"key{n}": n for n in range(10_000)}),
+    "words-10000": lambda: (20, [f"word {n * n}" for n in range(10_000)]),
+    "tuples-100000": lambda: (4, [(n, n + 1, n / 3) for n in range(100_000)]),
+    "records-5000": lambda: (20, [{"id": n, "name": f"user{n}", "scores": [n, 0.5]} for n in range(5000)]),
+    "set-10000": lambda: (20, set(range(0, 70_000, 7))),
+    "slots-1000": lambda: (40, [Edge(n, n + 1, n / 2) for n in range(1000)]),
+    "enum": lambda: (10_000, Side.LEFT),
+    "floats-and-enum": lambda: (20, ([n / 7 for n in range(20_000)], Side.RIGHT)),
+    "counter-1000": lambda: (100, Counter({f"word{n}": n for n in range(1000)})),
+    "defaultdict-1000": lambda: (100, defaultdict(list, {n: [n + 1, n + 2] for n in range(1000)})),
+    "ordered-dict": lambda: (5000, OrderedDict(a=1, b=2)),
+    "deque-1000": lambda: (200, deque(range(1000))),
+    "big-int": lambda: (10_000, 3**100),
+    "date": lambda: (10_000, date(2020, 2, 29)),
+    "range": lambda: (10_000, range(5, 500)),
+    "arrays-1000": lambda: (40, [np.full(3, n / 2) for n in range(1000)]),
+    "structured-array": lambda: (2000, np.zeros(50, [("x", "f8"), ("id", "i4")])),
 }

@@ -15,7 +15,7 @@ from libc.stdint cimport int32_t, int64_t
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport read_array, read_scalar
 from charmlike.runtime.codec.definitions cimport look_up
-from charmlike.runtime.codec.words cimport read_ascii, read_name
+from charmlike.runtime.codec.words cimport PyASCIIObject, new_text, read_ascii, read_name, sample_hash
 
 from pickle import loads
 
@@ -29,7 +29,6 @@ cdef extern from "Python.h":
 
 cdef enum:
     NOT_SHARED = -1
-    LARGE_DICT = 64  # a smaller one grows cheaply, and takes less memory if it is left to
 
 cdef tuple NO_ARGUMENTS = ()
 
@@ -98,16 +97,28 @@ cdef inline char* skip(Reader reader, size_t size) noexcept:
     return reader.cursor - size
 
 
+cdef inline bint takes(Reader reader, uint8_t tag) noexcept:
+    """Pass over that tag, if it comes next."""
+    if reader.cursor[0] != tag:
+        return False
+    reader.cursor += 1
+    return True
+
+
 cdef object read(Reader reader):
     cdef uint8_t tag = skip(reader, 1)[0]
     cdef int32_t small
     cdef double parts[2]
+    cdef size_t size
     if tag == tags.INT32:
         memcpy(&small, skip(reader, 4), 4)
         return small
     elif tag == tags.FLOAT:
         memcpy(parts, skip(reader, 8), 8)
         return parts[0]
+    elif tag == tags.ASCII:
+        size = read_count(reader)
+        return read_ascii(skip(reader, size), size)
     elif tag == tags.NONE:
         return None
     elif tag == tags.TRUE:
@@ -197,8 +208,7 @@ cdef object read_instance(Reader reader, Py_ssize_t number):
     cdef dict attributes = PyObject_GenericGetDict(instance, NULL)
     reader.cursor += 1
     for _ in range(read_count(reader)):
-        if reader.cursor[0] == tags.ASCII:
-            reader.cursor += 1
+        if takes(reader, tags.ASCII):
             size = read_count(reader)
             name = read_name(skip(reader, size), size)
         else:
@@ -221,9 +231,16 @@ cdef object fill(Reader reader, object sequence, Py_ssize_t count, Py_ssize_t nu
 
 
 cdef dict read_dict(Reader reader, Py_ssize_t count, Py_ssize_t number):
-    cdef dict items = {} if count < LARGE_DICT else _PyDict_NewPresized(count)
-    remember(reader, number, items)
+    cdef dict items = remember(reader, number, {} if count < tags.LARGE_DICT else _PyDict_NewPresized(count))
+    cdef bint hashes_alike = count >= tags.LARGE_DICT and read_word(reader) == sample_hash()
     for _ in range(count):
-        key = read(reader)
+        if takes(reader, tags.HASHED_KEY):
+            size = read_count(reader)
+            key = new_text(skip(reader, size), size)
+            hashed = read_word(reader)
+            if hashes_alike:
+                (<PyASCIIObject*>key).hash = hashed
+        else:
+            key = read(reader)
         items[key] = read(reader)
     return items

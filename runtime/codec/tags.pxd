@@ -9,6 +9,7 @@ cdef enum Tag:
     FLOAT
     COMPLEX
     ASCII
+    HASHED_KEY  # of a large dict: the same, and then its hash
     TEXT
     BYTES
     BYTEARRAY
@@ -35,3 +36,4 @@ cdef enum Tag:
 
 cdef enum:
     LONG_COUNT = 255  # a count below this is one byte; otherwise eight more follow
+    LARGE_DICT = 256  # from this count on, the sender's `sample_hash` comes first

@@ -2,8 +2,7 @@
 
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_New
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from sys import intern
@@ -36,38 +35,39 @@ cdef str read_name(const char* data, Py_ssize_t size):
     cdef Word* word = word_for(data, size)
     if PyUnicode_CHECK_INTERNED(word.text):
         return <str>word.text
-    cdef Word wanted = word[0]
-    name = intern(<str>word.text)
-    replace(word, wanted, name)
+    cdef str name = intern(<str>word.text)
+    replace_text(word, name)
     return name
 
 
 cdef inline Word* word_for(const char* data, Py_ssize_t size) except NULL:
-    cdef Word wanted = Word(0, 0, 0, size, NULL)
+    cdef uint64_t first, middle, last
     if size >= 8:
-        memcpy(&wanted.first, data, 8)
-        memcpy(&wanted.middle, data + (size - 8) // 2, 8)
-        memcpy(&wanted.last, data + size - 8, 8)
+        first, middle, last = eight_at(data), eight_at(data + (size - 8) // 2), eight_at(data + size - 8)
     elif size >= 4:
-        memcpy(&wanted.first, data, 4)
-        memcpy(&wanted.last, data + size - 4, 4)
+        first, middle, last = four_at(data), 0, four_at(data + size - 4)
     else:
-        wanted.first, wanted.middle, wanted.last = <uint8_t>data[0], <uint8_t>data[size // 2], <uint8_t>data[size - 1]
-    cdef uint64_t mixed = (wanted.first + 257 * wanted.middle + 65599 * wanted.last + size) * 0x9E3779B97F4A7C15ULL
-    cdef Word* word = &words[mixed >> 64 - PLACE_BITS]
-    if word.size != size or word.first != wanted.first or word.middle != wanted.middle or word.last != wanted.last:
-        replace(word, wanted, new_text(data, size))
+        first, middle, last = data[0], data[size // 2], data[size - 1]
+    cdef Word* word = &words[(first + 257 * middle + 65599 * last + size) * 0x9E3779B97F4A7C15ULL >> 64 - PLACE_BITS]
+    if word.size != size or word.first != first or word.middle != middle or word.last != last:
+        replace_text(word, new_text(data, size))
+        word.first, word.middle, word.last, word.size = first, middle, last, size
     return word
 
 
-cdef inline void replace(Word* word, Word wanted, object text) noexcept:
+cdef inline void replace_text(Word* word, str text) noexcept:
     Py_INCREF(text)
     Py_XDECREF(word.text)
-    word[0] = wanted
     word.text = <PyObject*>text
 
 
-cdef inline str new_text(const char* data, Py_ssize_t size):
-    text = PyUnicode_New(size, 127)
-    memcpy(PyUnicode_DATA(text), data, size)
-    return <str>text
+cdef inline uint64_t eight_at(const char* data) noexcept:
+    cdef uint64_t piece
+    memcpy(&piece, data, 8)
+    return piece
+
+
+cdef inline uint32_t four_at(const char* data) noexcept:
+    cdef uint32_t piece
+    memcpy(&piece, data, 4)
+    return piece

@@ -12,7 +12,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport Py_TYPE, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_REFCNT, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from libc.stdint cimport int32_t, int64_t
 
 from charmlike.runtime.codec cimport tags
@@ -26,6 +26,7 @@ from charmlike.runtime.codec.arrays cimport (
     write_scalar,
 )
 from charmlike.runtime.codec.definitions cimport ATTRIBUTES, OPAQUE, Shape, portable_name, shape_of
+from charmlike.runtime.codec.words cimport PyASCIIObject, sample_hash
 
 from types import FunctionType
 
@@ -33,7 +34,7 @@ from charmlike.runtime.errors import ArgumentError
 
 
 cdef extern from "Python.h":
-    PyTypeObject PyFloat_Type, PyLong_Type
+    PyTypeObject PyFloat_Type, PyLong_Type, PyUnicode_Type
     long long as_int64 "PyLong_AsLongLongAndOverflow"(PyObject* integer, int* overflow)
     object PyObject_GenericGetDict(object instance, void* context)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
@@ -42,7 +43,7 @@ cdef extern from "Python.h":
 cdef enum:
     DEEPEST = 48
     SHORT = 48  # text shorter than this is cheaper to write again than to look up
-    LONGEST_NUMBER = 9
+    LONGEST_SMALL = 2 + SHORT
     ONLY_OURS = 2  # references to an object that only its container and this module hold
 
 
@@ -57,39 +58,57 @@ def travels_beside_pickle(value):
     return isinstance(value, Encodable) or numpy_kind(value) != OTHER
 
 
-cdef inline char* put_number(char* target, PyObject* value) noexcept:
-    """Returns where it ends, which is `target` unless it is a float or an int of 64 bits."""
+cdef inline char* put_small(char* target, PyObject* value) noexcept:
+    """Write a float, an int of 64 bits or short ASCII text, and return its end. For anything else that is `target`."""
     cdef double real
+    cdef int overflow
+    cdef int64_t integer
+    cdef Py_ssize_t size
     if Py_TYPE(<object>value) == &PyFloat_Type:
         real = PyFloat_AS_DOUBLE(<object>value)
         target[0] = tags.FLOAT
         memcpy(target + 1, &real, 8)
         return target + 9
-    cdef int overflow = True
-    cdef int64_t integer = as_int64(value, &overflow) if Py_TYPE(<object>value) == &PyLong_Type else 0
-    if overflow:
-        return target
-    # Both of our processors are little-endian, so the short form is the start of the long one.
-    cdef bint is_short = <int32_t>integer == integer
-    target[0] = tags.INT32 if is_short else tags.INT64
-    memcpy(target + 1, &integer, 8)
-    return target + (5 if is_short else 9)
+    if Py_TYPE(<object>value) == &PyLong_Type:
+        integer = as_int64(value, &overflow)
+        # Both of our processors are little-endian, so the short form is the start of the long one.
+        target[0] = tags.INT32 if <int32_t>integer == integer else tags.INT64
+        memcpy(target + 1, &integer, 8)
+        return target if overflow else target + (5 if <int32_t>integer == integer else 9)
+    if Py_TYPE(<object>value) == &PyUnicode_Type and PyUnicode_IS_COMPACT_ASCII(<object>value):
+        size = PyUnicode_GET_LENGTH(<object>value)
+        if size < SHORT:
+            target[0], target[1] = tags.ASCII, size
+            memcpy(target + 2, PyUnicode_DATA(<object>value), size)
+            return target + 2 + size
+    return target
 
 
-cdef inline Py_ssize_t write_numbers(Writer writer, PyObject** items, Py_ssize_t count) noexcept:
-    """Write the items up to the first that is not a number or would need more room, and return how many."""
+cdef inline Py_ssize_t write_small(Writer writer, PyObject** items, Py_ssize_t count) noexcept:
+    """Write the items up to the first that is not small or might not fit, and return how many. No other code runs."""
     cdef char* cursor = writer.cursor
-    cdef char* last_place = writer.limit - LONGEST_NUMBER
+    cdef char* last_place = writer.limit - LONGEST_SMALL
     cdef char* end
     cdef Py_ssize_t written = 0
     while written < count and cursor <= last_place:
-        end = put_number(cursor, items[written])
+        end = put_small(cursor, items[written])
         if end == cursor:
             break
         cursor = end
         written += 1
     writer.cursor = cursor
     return written
+
+
+cdef inline bint write_hashed_key(Writer writer, PyObject* key) noexcept:
+    """Returns whether it could. Hashing would be a fifth of the receiver's work."""
+    cdef char* start = writer.cursor
+    if type(<object>key) is not str or writer.limit - start < LONGEST_SMALL + 8 or not write_small(writer, &key, 1):
+        return False
+    start[0] = tags.HASHED_KEY
+    memcpy(writer.cursor, &(<PyASCIIObject*>key).hash, 8)
+    writer.cursor += 8
+    return True
 
 
 @cython.final
@@ -106,7 +125,7 @@ cdef class Writer(Packet):
         self.mutable = self.has_records = self.needs_whole = False
         if self.seen_count:  # an earlier write failed
             self.forget_seen()
-        for number in range(write_numbers(self, values, count), count):
+        for number in range(write_small(self, values, count), count):
             if self.write(<object>values[number], 0) == NEEDS_PICKLE:
                 self.forget_seen()
                 self.cursor = self.start + written
@@ -138,8 +157,8 @@ cdef class Writer(Packet):
         cdef char* target
         cdef double parts[2]
         if kind is int or kind is float:
-            target = reserve(self, LONGEST_NUMBER)
-            self.cursor = put_number(target, <PyObject*>value)
+            target = reserve(self, LONGEST_SMALL)
+            self.cursor = put_small(target, <PyObject*>value)
             return NEEDS_PICKLE if self.cursor == target else 0
         if value is None:
             return self.write_tag(tags.NONE)
@@ -223,22 +242,30 @@ cdef class Writer(Packet):
     cdef int write_container(self, object value, int depth) except -1:
         # Copying a strided array lets other threads run, so each item is held, and the size checked, on the way.
         cdef type kind = type(value)
-        cdef Py_ssize_t count, position = 0
-        cdef PyObject* key
-        cdef PyObject* item
+        cdef Py_ssize_t count, written, position = 0
+        cdef PyObject* pair[2]
         if kind is dict:
             self.mutable = True
             count = len(<dict>value)
             self.write_count(tags.DICT, count)
-            while count and PyDict_Next(value, &position, &key, &item):
-                held_key, held = <object>key, <object>item
+            is_large = count >= tags.LARGE_DICT
+            if is_large:
+                self.write_word(sample_hash())
+            while count and PyDict_Next(value, &position, &pair[0], &pair[1]):
+                count -= 1
+                if is_large and write_hashed_key(self, pair[0]):
+                    written = 1 + write_small(self, &pair[1], 1)
+                else:
+                    written = write_small(self, pair, 2)
+                if written == 2:
+                    continue
+                key, held = <object>pair[0], <object>pair[1]
                 self.needs_whole += 1
-                if self.write(held_key, depth):
+                if not written and self.write(key, depth):
                     return NEEDS_PICKLE
                 self.needs_whole -= 1
                 if self.write(held, depth):
                     return NEEDS_PICKLE
-                count -= 1
             return NEEDS_PICKLE if count else 0
 
         cdef uint8_t tag = tags.TUPLE if kind is tuple else tags.LIST
@@ -252,7 +279,7 @@ cdef class Writer(Packet):
         while position < count:
             if PySequence_Fast_GET_SIZE(value) != count:
                 return NEEDS_PICKLE
-            position += write_numbers(self, PySequence_Fast_ITEMS(value) + position, count - position)
+            position += write_small(self, PySequence_Fast_ITEMS(value) + position, count - position)
             if position < count:
                 held = <object>PySequence_Fast_ITEMS(value)[position]
                 if self.write(held, depth):

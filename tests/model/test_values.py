@@ -148,6 +148,12 @@ def test_shared_and_circular_references_survive(pes):
 
 
 @on_pes(2)
+def test_the_keys_of_a_large_dict_are_found_on_a_pe_that_may_hash_differently(pes):
+    table = {f"key {number}": number for number in range(1000)}
+    sums = results(Group(Worker), lambda _, got: sum(got[f"key {number}"] for number in range(1000)), table)
+    assert sums == [499_500] * pes
+
+
 def test_hundreds_of_arrays_in_one_call(pes):
     sent = [np.full(400 * (number % 2) + 1, number) for number in range(500)]
     got = results(Chare(Worker, onPE=1), lambda _, *arrays: arrays, *sent)

@@ -2,8 +2,11 @@
 
 import copy
 import dataclasses
+import gc
 import os
 import pickle
+import random
+import sys
 import threading
 from typing import NamedTuple
 
@@ -111,6 +114,52 @@ values = st.recursive(
 @given(values)
 def test_any_value_arrives_as_it_was(codec, value):
     assert portrait(through(codec, value), {}) == portrait(value, {})
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_long_containers_of_mixed_items_arrive_as_they_were(codec, seed):
+    dice = random.Random(seed)
+    makers = [
+        lambda: dice.random(),
+        lambda: dice.choice([-1, 1]) * (2 ** dice.randrange(63) - dice.randrange(2)),
+        lambda: "".join(dice.choices("ab", k=dice.randrange(55))),
+        lambda: "é" * dice.randrange(9),
+        lambda: (dice.random() < 0.5, None),
+    ]
+    makers = dice.sample(makers, dice.randint(1, len(makers)))
+    items = [dice.choice(makers)() for _ in range(dice.choice([255, 256, 3000]))]
+    value = [items, tuple(items), table := dict(zip(items, reversed(items), strict=True))]
+    got = through(codec, value)
+    assert portrait(got, {}) == portrait(value, {})
+    assert all(key in got[2] for key in table)
+
+
+def test_an_int_too_wide_for_a_word_can_be_anywhere(codec):
+    for value in ([1, 2**64, 3], {1: 2**63}, {-(2**63) - 1: 1}, {f"{n}": 2 ** (n // 4) for n in range(300)}):
+        assert through(codec, value) == value
+
+
+def test_words_that_differ_in_one_character_are_not_confused(codec):
+    words = ["a" * size for size in range(27)]
+    words += [f"{word[:at]}b{word[at + 1 :]}" for word in words for at in range(len(word))]
+    assert through(codec, words + words[::-1]) == words + words[::-1]
+
+
+def test_the_names_of_attributes_arrive_interned(codec):
+    node = Node()
+    vars(node).update({"".join(["x", "y" * size]): size for size in (1, 9, 30)})
+    through(codec, list(vars(node)))
+    assert all(name is sys.intern("".join(name)) for name in vars(through(codec, node)))
+
+
+@pytest.mark.parametrize("setting", [gc.enable, gc.disable])
+def test_reading_a_long_message_leaves_the_collector_as_it_was(codec, setting):
+    setting()
+    try:
+        through(codec, [[number] for number in range(10_000)])
+        assert gc.isenabled() == (setting is gc.enable)
+    finally:
+        gc.enable()
 
 
 def test_cycles_and_many_shared_objects_match_pickle(codec):
