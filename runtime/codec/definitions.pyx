@@ -1,15 +1,9 @@
-"""Classes and functions: which can travel by name, and which classes have instances too plain to need pickle."""
+"""Classes and functions that can travel by name."""
 
-import copyreg
 import sys
 from importlib import import_module
 from types import FunctionType
 
-cdef enum:
-    MOST_REMEMBERED = 1024  # a program may make classes without end
-
-cdef tuple PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs_ex__")
-cdef dict shapes = {}
 cdef dict names = {}
 cdef dict places = {}
 
@@ -67,34 +61,3 @@ cdef object look_up(str name):
     if found is None:
         raise AttributeError(f"{name.replace(' ', '.')} is defined on the sender's PE, but not on this one")
     return found
-
-
-cdef Shape shape_of(object cls) except? OPAQUE:
-    shape = shapes.get(cls)
-    if shape is None:
-        if len(shapes) == MOST_REMEMBERED:
-            shapes.clear()
-        shape = shapes[cls] = <int>work_out_shape(cls)
-    return <Shape><int>shape
-
-
-cdef Shape work_out_shape(object cls) except? OPAQUE:
-    if cls in copyreg.dispatch_table or hasattr(cls, "__getattr__"):
-        return OPAQUE
-    for hook in PICKLING_HOOKS:
-        if getattr(cls, hook, None) is not getattr(object, hook, None):
-            return OPAQUE
-    if issubclass(cls, tuple):
-        maker = next(base for base in cls.__mro__ if "__getnewargs__" in vars(base))
-        return FIELDS if "_fields" in vars(maker) and not cls.__dictoffset__ else OPAQUE
-    is_bare = cls.__basicsize__ == Bare.__basicsize__ and cls.__dictoffset__ == Bare.__dictoffset__
-    has_slots = any([vars(base).get("__slots__") for base in cls.__mro__])
-    is_python = all([base is object or base.__flags__ & HEAP_TYPE for base in cls.__mro__])
-    return ATTRIBUTES if is_bare and is_python and not has_slots and not hasattr(cls, "__getnewargs__") else OPAQUE
-
-
-HEAP_TYPE = 1 << 9
-
-
-class Bare:
-    pass

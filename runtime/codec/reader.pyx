@@ -5,7 +5,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.complex cimport PyComplex_FromDoubles
 from cpython.list cimport PyList_New
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.object cimport PyTypeObject
+from cpython.object cimport PyObject_GenericSetAttr, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_New
@@ -171,9 +171,10 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
         return remember(reader, number, look_up(read(reader)))
     if tag == tags.INSTANCE:
         return read_instance(reader, number)
-    if tag == tags.NAMED_TUPLE:
-        cls = read(reader)
-        return remember(reader, number, cls.__new__(cls, *read(reader)))
+    if tag == tags.SLOTTED:
+        return read_slotted(reader, number)
+    if tag == tags.NAMED_TUPLE or tag == tags.RECIPE:
+        return remember(reader, number, follow_recipe(reader, tag))
     cdef Py_ssize_t count = read_count(reader)
     if tag == tags.ASCII:
         return remember(reader, number, read_ascii(skip(reader, count), count))
@@ -200,11 +201,35 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
     return remember(reader, number, value)
 
 
-cdef object read_instance(Reader reader, Py_ssize_t number):
+cdef object follow_recipe(Reader reader, uint8_t tag):
+    maker = read(reader)
+    args = read(reader)
+    value = maker.__new__(maker, *args) if tag == tags.NAMED_TUPLE else maker(*args)
+    contents = read(reader)
+    if type(contents) is list:
+        value.extend(contents)
+    elif contents is not None:
+        value.update(contents)
+    return value
+
+
+cdef object read_bare_instance(Reader reader, Py_ssize_t number):
     cls = read(reader)
     if not isinstance(cls, type):
         raise TypeError(f"{cls!r} is a class on the sender's PE, but not on this one")
-    instance = remember(reader, number, (<PyTypeObject*>cls).tp_new(cls, <PyObject*>NO_ARGUMENTS, NULL))
+    return remember(reader, number, (<PyTypeObject*>cls).tp_new(cls, <PyObject*>NO_ARGUMENTS, NULL))
+
+
+cdef object read_slotted(Reader reader, Py_ssize_t number):
+    instance = read_bare_instance(reader, number)
+    for name in <tuple>read(reader):
+        if not takes(reader, tags.UNSET):
+            PyObject_GenericSetAttr(instance, name, read(reader))
+    return instance
+
+
+cdef object read_instance(Reader reader, Py_ssize_t number):
+    instance = read_bare_instance(reader, number)
     cdef dict attributes = PyObject_GenericGetDict(instance, NULL)
     reader.cursor += 1
     for _ in range(read_count(reader)):

@@ -22,7 +22,10 @@ cdef enum Tag:
     NUMPY_SCALAR
     DEFINITION  # a class or function, by name
     INSTANCE
+    SLOTTED
+    UNSET       # a slot
     NAMED_TUPLE
+    RECIPE      # what to call, with which arguments, and what to put in the result
     SHARED    # the next value may come again
     AGAIN     # a value that came before
     LOAN      # one of the message's loans

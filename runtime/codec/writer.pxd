@@ -9,6 +9,7 @@ from charmlike.runtime.transport.base cimport Packet, reserve
 
 
 cdef enum:
+    DEEPEST = 48
     FEW_SEEN = 16
     NEEDS_PICKLE = 1  # what `write` returns in place of 0
 
@@ -18,8 +19,9 @@ cdef class Writer(Packet):
     cdef list loans
     cdef bint mutable  # whether two receivers need copies of their own
     cdef bint pickles_views  # for the next values alone
-    cdef bint has_records
-    cdef int needs_whole  # inside a key, set or named tuple, which can be built only from finished objects
+    cdef bint has_cycle
+    cdef PyObject* enclosing[DEEPEST]
+    cdef int needs_whole  # inside a key, set or recipe, which can be built only from finished objects
     cdef PyObject* seen[FEW_SEEN]
     cdef size_t seen_count
     cdef IdTable seen_numbers
@@ -29,10 +31,13 @@ cdef class Writer(Packet):
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1
     cdef int write_pickled(self, tuple values) except -1
     cdef int write(self, object value, int depth) except -1
+    cdef int write_nested(self, object value, int depth, bint is_container) except -1
     cdef int write_container(self, object value, int depth) except -1
     cdef int write_definition(self, object definition) except -1
     cdef int write_record(self, object value, int depth) except -1
-    cdef int may_be_unfinished(self) noexcept
+    cdef int write_slots(self, object value, tuple names, int depth) except -1
+    cdef int write_recipe(self, uint8_t tag, object maker, tuple args, object contents, int depth) except -1
+    cdef int may_be_unfinished(self, object value, int depth) noexcept
     cdef int write_text(self, str text) except -1
     cdef int write_bytes(self, uint8_t tag, const char* data, size_t size) except -1
     cdef int repeats(self, object value) except -1

@@ -1,19 +1,17 @@
 """Values to bytes.
 
-Exact built-in types, arrays, plain records and the runtime's own objects are written here. If anything else turns up,
-all the values go to pickle together, because objects can be shared between the two kinds.
+Exact built-in types, arrays, plain records, the standard library's simple classes and the runtime's own objects are
+written here. If anything else turns up, all the values go to pickle together, because objects can be shared between
+the two kinds.
 """
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
-from cpython.dict cimport PyDict_Next
-from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.object cimport Py_TYPE, PyTypeObject
+from cpython.dict cimport PyDict_Next, PyDict_Size
 from cpython.ref cimport Py_INCREF, Py_REFCNT, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
-from libc.stdint cimport int32_t, int64_t
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
 
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport (
@@ -25,8 +23,17 @@ from charmlike.runtime.codec.arrays cimport (
     write_array,
     write_scalar,
 )
-from charmlike.runtime.codec.definitions cimport ATTRIBUTES, OPAQUE, Shape, portable_name, shape_of
-from charmlike.runtime.codec.words cimport PyASCIIObject, sample_hash
+from charmlike.runtime.codec.definitions cimport portable_name
+from charmlike.runtime.codec.shapes cimport ATTRIBUTES, FIELDS, OPAQUE, SLOTS, Shape, recipe_for, shape_of
+from charmlike.runtime.codec.small cimport (
+    LONGEST_SMALL,
+    SHORT,
+    PyUnicode_IS_COMPACT_ASCII,
+    put_small,
+    write_hashed_key,
+    write_small,
+)
+from charmlike.runtime.codec.words cimport sample_hash
 
 from types import FunctionType
 
@@ -34,17 +41,13 @@ from charmlike.runtime.errors import ArgumentError
 
 
 cdef extern from "Python.h":
-    PyTypeObject PyFloat_Type, PyLong_Type, PyUnicode_Type
-    long long as_int64 "PyLong_AsLongLongAndOverflow"(PyObject* integer, int* overflow)
     object PyObject_GenericGetDict(object instance, void* context)
-    bint PyUnicode_IS_COMPACT_ASCII(object text)
     unsigned int PyUnicode_MAX_CHAR_VALUE(object text)
 
 cdef enum:
-    DEEPEST = 48
-    SHORT = 48  # text shorter than this is cheaper to write again than to look up
-    LONGEST_SMALL = 2 + SHORT
     ONLY_OURS = 2  # references to an object that only its container and this module hold
+
+cdef object UNSET = object()
 
 
 cdef class Encodable:
@@ -58,59 +61,6 @@ def travels_beside_pickle(value):
     return isinstance(value, Encodable) or numpy_kind(value) != OTHER
 
 
-cdef inline char* put_small(char* target, PyObject* value) noexcept:
-    """Write a float, an int of 64 bits or short ASCII text, and return its end. For anything else that is `target`."""
-    cdef double real
-    cdef int overflow
-    cdef int64_t integer
-    cdef Py_ssize_t size
-    if Py_TYPE(<object>value) == &PyFloat_Type:
-        real = PyFloat_AS_DOUBLE(<object>value)
-        target[0] = tags.FLOAT
-        memcpy(target + 1, &real, 8)
-        return target + 9
-    if Py_TYPE(<object>value) == &PyLong_Type:
-        integer = as_int64(value, &overflow)
-        # Both of our processors are little-endian, so the short form is the start of the long one.
-        target[0] = tags.INT32 if <int32_t>integer == integer else tags.INT64
-        memcpy(target + 1, &integer, 8)
-        return target if overflow else target + (5 if <int32_t>integer == integer else 9)
-    if Py_TYPE(<object>value) == &PyUnicode_Type and PyUnicode_IS_COMPACT_ASCII(<object>value):
-        size = PyUnicode_GET_LENGTH(<object>value)
-        if size < SHORT:
-            target[0], target[1] = tags.ASCII, size
-            memcpy(target + 2, PyUnicode_DATA(<object>value), size)
-            return target + 2 + size
-    return target
-
-
-cdef inline Py_ssize_t write_small(Writer writer, PyObject** items, Py_ssize_t count) noexcept:
-    """Write the items up to the first that is not small or might not fit, and return how many. No other code runs."""
-    cdef char* cursor = writer.cursor
-    cdef char* last_place = writer.limit - LONGEST_SMALL
-    cdef char* end
-    cdef Py_ssize_t written = 0
-    while written < count and cursor <= last_place:
-        end = put_small(cursor, items[written])
-        if end == cursor:
-            break
-        cursor = end
-        written += 1
-    writer.cursor = cursor
-    return written
-
-
-cdef inline bint write_hashed_key(Writer writer, PyObject* key) noexcept:
-    """Returns whether it could. Hashing would be a fifth of the receiver's work."""
-    cdef char* start = writer.cursor
-    if type(<object>key) is not str or writer.limit - start < LONGEST_SMALL + 8 or not write_small(writer, &key, 1):
-        return False
-    start[0] = tags.HASHED_KEY
-    memcpy(writer.cursor, &(<PyASCIIObject*>key).hash, 8)
-    writer.cursor += 8
-    return True
-
-
 @cython.final
 cdef class Writer(Packet):
     def __cinit__(self, heap):
@@ -122,7 +72,7 @@ cdef class Writer(Packet):
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1:
         cdef size_t written = self.cursor - self.start, blocks = self.block_count
         cdef Py_ssize_t number, loans = len(self.loans)
-        self.mutable = self.has_records = self.needs_whole = False
+        self.mutable = self.has_cycle = self.needs_whole = False
         if self.seen_count:  # an earlier write failed
             self.forget_seen()
         for number in range(write_small(self, values, count), count):
@@ -159,7 +109,7 @@ cdef class Writer(Packet):
         if kind is int or kind is float:
             target = reserve(self, LONGEST_SMALL)
             self.cursor = put_small(target, <PyObject*>value)
-            return NEEDS_PICKLE if self.cursor == target else 0
+            return self.write_nested(value, depth, False) if self.cursor == target else 0
         if value is None:
             return self.write_tag(tags.NONE)
         if kind is bool:
@@ -169,11 +119,7 @@ cdef class Writer(Packet):
                 return 0
             return self.write_text(<str>value)
         if kind is tuple or kind is list or kind is dict or kind is set or kind is frozenset:
-            if depth == DEEPEST:
-                return NEEDS_PICKLE
-            if (Py_REFCNT(value) > ONLY_OURS or not depth) and self.repeats(value):
-                return self.may_be_unfinished()
-            return self.write_container(value, depth + 1)
+            return self.write_nested(value, depth, True)
         if kind is bytes:
             if len(<bytes>value) >= SHORT and self.repeats(value):
                 return 0
@@ -205,7 +151,15 @@ cdef class Writer(Packet):
             return self.write_bytes(tags.BYTEARRAY, PyByteArray_AS_STRING(value), len(<bytearray>value))
         if kind is FunctionType or isinstance(value, type):
             return self.write_definition(value)
-        return self.write_record(value, depth + 1) if depth < DEEPEST else NEEDS_PICKLE
+        return self.write_nested(value, depth, False)
+
+    cdef int write_nested(self, object value, int depth, bint is_container) except -1:
+        if depth == DEEPEST:
+            return NEEDS_PICKLE
+        if (Py_REFCNT(value) > ONLY_OURS or not depth) and self.repeats(value):
+            return self.may_be_unfinished(value, depth)
+        self.enclosing[depth] = <PyObject*>value
+        return self.write_container(value, depth + 1) if is_container else self.write_record(value, depth + 1)
 
     cdef int write_definition(self, object definition) except -1:
         self.mutable = True  # not so, but the receiver must be ready for reading it to fail
@@ -219,34 +173,57 @@ cdef class Writer(Packet):
 
     cdef int write_record(self, object value, int depth) except -1:
         cdef Shape shape = shape_of(type(value))
-        if shape == OPAQUE or shape == ATTRIBUTES and self.needs_whole:
+        if shape.kind == OPAQUE:
             return NEEDS_PICKLE
-        if (Py_REFCNT(value) > ONLY_OURS or depth == 1) and self.repeats(value):
-            return self.may_be_unfinished()
-        self.has_records = True
-        self.write_tag(tags.INSTANCE if shape == ATTRIBUTES else tags.NAMED_TUPLE)
-        if self.write_definition(type(value)):
-            return NEEDS_PICKLE
-        if shape == ATTRIBUTES:
+        if shape.kind == ATTRIBUTES:
+            self.write_tag(tags.INSTANCE)
             attributes = PyObject_GenericGetDict(value, NULL)
-            return NEEDS_PICKLE if Py_REFCNT(attributes) > ONLY_OURS else self.write_container(attributes, depth)
-        self.needs_whole += 1
-        cdef int outcome = self.write_container(tuple.__getitem__(value, slice(None)), depth)
-        self.needs_whole -= 1
-        return outcome
+            if self.write_definition(type(value)) or Py_REFCNT(attributes) > ONLY_OURS:
+                return NEEDS_PICKLE
+            return self.write_container(attributes, depth)
+        if shape.kind == SLOTS:
+            return self.write_slots(value, shape.slots, depth)
+        if shape.kind == FIELDS:
+            return self.write_recipe(tags.NAMED_TUPLE, type(value), tuple.__getitem__(value, slice(None)), None, depth)
+        recipe = recipe_for(value)
+        return NEEDS_PICKLE if recipe is None else self.write_recipe(tags.RECIPE, recipe[0], recipe[1], recipe[2], depth)
 
-    cdef int may_be_unfinished(self) noexcept:
-        """Through a record, an object that came before can be one that the reader will still be building."""
-        return NEEDS_PICKLE if self.needs_whole and self.has_records else 0
+    cdef int write_slots(self, object value, tuple names, int depth) except -1:
+        self.write_tag(tags.SLOTTED)
+        if self.write_definition(type(value)) or not self.repeats(names) and self.write_container(names, depth):
+            return NEEDS_PICKLE
+        for name in names:
+            item = getattr(value, name, UNSET)
+            if item is UNSET:
+                self.write_tag(tags.UNSET)
+            elif self.write(item, depth):
+                return NEEDS_PICKLE
+        return 0
+
+    cdef int write_recipe(self, uint8_t tag, object maker, tuple args, object contents, int depth) except -1:
+        self.write_tag(tag)
+        self.needs_whole += 1
+        if self.write_definition(maker) or self.write_container(args, depth):
+            return NEEDS_PICKLE
+        if self.write_tag(tags.NONE) if contents is None else self.write_container(contents, depth):
+            return NEEDS_PICKLE
+        self.needs_whole -= 1
+        return 0
+
+    cdef int may_be_unfinished(self, object value, int depth) noexcept:
+        """Once there is a cycle, an object that came before can lead to one that the reader will still be building."""
+        for outer in self.enclosing[:depth]:
+            self.has_cycle |= outer == <PyObject*>value
+        return NEEDS_PICKLE if self.needs_whole and self.has_cycle else 0
 
     cdef int write_container(self, object value, int depth) except -1:
         # Copying a strided array lets other threads run, so each item is held, and the size checked, on the way.
         cdef type kind = type(value)
         cdef Py_ssize_t count, written, position = 0
         cdef PyObject* pair[2]
-        if kind is dict:
+        if isinstance(value, dict):
             self.mutable = True
-            count = len(<dict>value)
+            count = PyDict_Size(value)
             self.write_count(tags.DICT, count)
             is_large = count >= tags.LARGE_DICT
             if is_large:

@@ -12,7 +12,7 @@ import pytest
 from jobs import needs
 from model.common import Worker, last_pe, on_pes, results
 
-from charmlike import ArgumentError, Array, Channel, Chare, Future, Reducer, charm
+from charmlike import ArgumentError, Array, Channel, Chare, Future, Group, Reducer, charm
 
 Point = collections.namedtuple("Point", "x y")
 Colour = enum.IntEnum("Colour", "RED GREEN")
@@ -147,13 +147,13 @@ def test_shared_and_circular_references_survive(pes):
         assert got[0] is got[1] is got[2]["row"] and got[3][0] is got[3], route
 
 
-@on_pes(2)
 def test_the_keys_of_a_large_dict_are_found_on_a_pe_that_may_hash_differently(pes):
     table = {f"key {number}": number for number in range(1000)}
     sums = results(Group(Worker), lambda _, got: sum(got[f"key {number}"] for number in range(1000)), table)
     assert sums == [499_500] * pes
 
 
+@on_pes(2)
 def test_hundreds_of_arrays_in_one_call(pes):
     sent = [np.full(400 * (number % 2) + 1, number) for number in range(500)]
     got = results(Chare(Worker, onPE=1), lambda _, *arrays: arrays, *sent)

@@ -2,12 +2,16 @@
 
 import copy
 import dataclasses
+import enum
 import gc
 import os
 import pickle
 import random
 import sys
 import threading
+from collections import Counter, OrderedDict, defaultdict, deque
+from datetime import UTC
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +36,37 @@ class Pair(NamedTuple):
     right: object
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    inside: object
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class Frozen:
+    inside: object
+
+
+class Hidden(Slotted):
+    __slots__ = ("__private", "__weakref__", "unset")
+
+
+class Doubling:
+    __slots__ = ("value",)
+
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, 2 * value)
+
+
+class Colour(enum.Enum):
+    RED = 1
+    MIXED = (1, 2)
+
+
+class Mode(enum.IntFlag):
+    READ = 1
+    WRITE = 2
+
+
 class Node:
     """Hashed by identity, so it can be in a set that it holds."""
 
@@ -48,21 +83,22 @@ def through(codec, value):
 
 def portrait(value, seen):
     """Equal for two values exactly when their types, contents and sharing of mutable parts are."""
-    if isinstance(value, list | dict | set | bytearray | np.ndarray | Box):
+    if isinstance(value, list | dict | set | bytearray | np.ndarray | Box | Slotted | deque):
         if id(value) in seen:
             return "again", seen[id(value)][0]
         seen[id(value)] = len(seen), value
     if isinstance(value, np.ndarray):
         fields = [value[name] for name in value.dtype.names or ()] or [value]  # padding is not part of the value
         return type(value), value.dtype, value.shape, [repr(field.tolist()) for field in fields]
-    if isinstance(value, list | tuple):
-        return type(value), [portrait(item, seen) for item in value]
+    if isinstance(value, list | tuple | deque):
+        return type(value), getattr(value, "maxlen", None), [portrait(item, seen) for item in value]
     if isinstance(value, dict):
-        return dict, [(portrait(key, seen), portrait(item, seen)) for key, item in value.items()]
+        pairs = [(portrait(key, seen), portrait(item, seen)) for key, item in value.items()]
+        return type(value), getattr(value, "default_factory", None), pairs
     if isinstance(value, set | frozenset):
         return type(value), sorted(map(repr, value))
-    if isinstance(value, Box):
-        return Box, portrait(value.inside, seen)
+    if isinstance(value, Box | Slotted | Frozen):
+        return type(value), portrait(value.inside, seen)
     return type(value), repr(value)
 
 
@@ -86,6 +122,9 @@ hashables = st.one_of(
     st.text(st.characters(exclude_categories=())),
     st.text("ab", min_size=20, max_size=300),
     st.binary(max_size=300),
+    st.sampled_from([*Colour, Mode.READ | Mode.WRITE, range(3, 90, 2), Path("/a/b")]),
+    st.dates() | st.datetimes(timezones=st.sampled_from([None, UTC])) | st.times() | st.timedeltas(),
+    st.fractions() | st.decimals(allow_nan=False),
 )
 leaves = st.one_of(
     hashables,
@@ -103,14 +142,20 @@ values = st.recursive(
         st.dictionaries(hashables, inner, max_size=3),
         inner.map(Box),
         inner.map(lambda item: Pair(item, [item])),
-        inner.map(lambda item: [item, range(3)]),  # which sends it all through pickle
+        inner.map(Slotted),
+        inner.map(Frozen),
+        st.lists(inner, max_size=3).map(lambda items: deque(items, 5)),
+        st.dictionaries(hashables, inner, max_size=3).flatmap(
+            lambda table: st.sampled_from([OrderedDict(table), defaultdict(list, table), Counter(table)])
+        ),
+        inner.map(lambda item: [item, ...]),  # which sends it all through pickle
         inner.map(lambda item: [item, (item,), {"again": item}]),
     ),
     max_leaves=12,
 )
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(values)
 def test_any_value_arrives_as_it_was(codec, value):
     assert portrait(through(codec, value), {}) == portrait(value, {})
@@ -186,6 +231,41 @@ def test_cycles_through_records_arrive_whole(codec):
     pair.left.append(pair)
     got = through(codec, pair)
     assert type(got) is Pair and got.left[0] is got
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_any_graph_of_containers_arrives_as_it_was(codec, seed):
+    dice = random.Random(seed)
+    empty = [list, dict, deque, OrderedDict, lambda: defaultdict(int), lambda: Box(0), lambda: Slotted(0)]
+    mutable = [dice.choice(empty)() for _ in range(dice.randint(1, 4))]
+    nodes = list(mutable)
+    for _ in range(dice.randint(0, 3)):
+        nodes.append(dice.choice([lambda item: (item,), lambda item: Pair(item, 1), Frozen])(dice.choice(nodes)))
+    for number in range(dice.randint(1, 6)):
+        holder, item = dice.choice(mutable), dice.choice(nodes)
+        if isinstance(holder, dict):
+            holder[number] = item
+        elif isinstance(holder, list | deque):
+            holder.append(item)
+        else:
+            holder.inside = item
+    root = dice.choice(nodes)
+    del mutable, nodes, holder, item  # the writer looks at counts of references
+    assert portrait(through(codec, root), {}) == portrait(root, {})
+
+
+def test_slots_and_standard_classes_keep_what_pickle_keeps(codec):
+    hidden, doubling, ordered, tagged = Hidden([1]), Doubling(), OrderedDict(a=1, b=2), OrderedDict()
+    hidden._Hidden__private = hidden.inside
+    doubling.value = 1
+    ordered.move_to_end("a")
+    tagged.tag = 7
+    got = through(codec, hidden)
+    assert got._Hidden__private is got.inside and not hasattr(got, "unset")
+    assert through(codec, doubling).value == pickle.loads(pickle.dumps(doubling)).value
+    assert list(through(codec, ordered)) == ["b", "a"] and through(codec, tagged).tag == 7
+    assert through(codec, Colour.MIXED) is Colour.MIXED
+    assert through(codec, defaultdict(lambda: 5))["missing"] == 5
 
 
 def test_an_instance_and_its_own_dict_share_their_values(codec):

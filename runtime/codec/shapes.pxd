@@ -1,0 +1,19 @@
+cimport cython
+
+
+cdef enum Kind:
+    OPAQUE      # pickle must look at it
+    ATTRIBUTES  # pickle would make a bare instance and fill its __dict__
+    SLOTS       # or its slots
+    FIELDS      # a named tuple
+    STANDARD    # the standard library says how to make it, and runs none of the user's code to say so
+
+
+@cython.final
+cdef class Shape:
+    cdef Kind kind
+    cdef tuple slots
+
+
+cdef Shape shape_of(object cls)
+cdef tuple recipe_for(object value)

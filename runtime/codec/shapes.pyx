@@ -1,0 +1,113 @@
+"""Which classes have instances too plain to need pickle, and what pickle would do with them."""
+
+cimport cython
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE
+
+from charmlike.runtime.codec.definitions cimport MOST_REMEMBERED
+
+import copyreg
+import sys
+from collections import defaultdict
+from enum import Enum
+from types import MemberDescriptorType
+
+cdef tuple PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs_ex__")
+cdef tuple STATE_HOOKS = ("__getstate__", "__setstate__")
+cdef dict STANDARD_CLASSES = {
+    "builtins": ("int", "range", "slice"),
+    "collections": ("Counter", "OrderedDict", "defaultdict", "deque"),
+    "datetime": ("date", "datetime", "time", "timedelta", "timezone"),
+    "decimal": ("Decimal",),
+    "fractions": ("Fraction",),
+    "pathlib": ("PosixPath", "PurePosixPath"),
+}
+cdef dict shapes = {}
+
+
+class Bare:
+    pass
+
+
+@cython.final
+cdef class Shape:
+    def __cinit__(self, cls):
+        if cls in copyreg.dispatch_table:
+            self.kind = OPAQUE
+        elif is_standard(cls):
+            self.kind = STANDARD
+        elif hasattr(cls, "__getattr__") or not inherits(cls, PICKLING_HOOKS):
+            self.kind = OPAQUE
+        elif issubclass(cls, tuple):
+            self.kind = FIELDS if is_named_tuple(cls) else OPAQUE
+        elif hasattr(cls, "__getnewargs__") or not is_written_in_python(cls):
+            self.kind = OPAQUE
+        elif cls.__dictoffset__:
+            self.kind = ATTRIBUTES if has_only_dict(cls) else OPAQUE
+        else:
+            self.slots = saved_slots(cls)
+            self.kind = OPAQUE if self.slots is None else SLOTS
+
+
+cdef Shape shape_of(object cls):
+    shape = shapes.get(cls)
+    if shape is None:
+        if len(shapes) == MOST_REMEMBERED:
+            shapes.clear()
+        shape = shapes[cls] = Shape(cls)
+    return <Shape>shape
+
+
+cdef bint inherits(object cls, tuple names) except -1:
+    return all([getattr(cls, name, None) is getattr(object, name, None) for name in names])
+
+
+cdef bint is_written_in_python(object cls) except -1:
+    return all([base is object or base.__flags__ & Py_TPFLAGS_HEAPTYPE for base in cls.__mro__])
+
+
+cdef bint is_standard(object cls) except -1:
+    if issubclass(cls, Enum):
+        return getattr(cls.__reduce_ex__, "__module__", None) == "enum"
+    module = str(cls.__module__).partition(".")[0]
+    name = cls.__name__
+    return name in STANDARD_CLASSES.get(module, ()) and getattr(sys.modules.get(module), name, None) is cls
+
+
+cdef bint is_named_tuple(object cls) except -1:
+    maker = next(base for base in cls.__mro__ if "__getnewargs__" in vars(base))
+    return "_fields" in vars(maker) and not cls.__dictoffset__ and inherits(cls, STATE_HOOKS)
+
+
+cdef bint has_only_dict(object cls) except -1:
+    is_bare = cls.__basicsize__ == Bare.__basicsize__ and cls.__dictoffset__ == Bare.__dictoffset__
+    return is_bare and inherits(cls, STATE_HOOKS) and not any([vars(base).get("__slots__") for base in cls.__mro__])
+
+
+cdef tuple saved_slots(object cls):
+    """None unless they are all that an instance has, and pickle would reach them without the user's code."""
+    if not inherits(cls, ("__getattribute__",)) or cls.__itemsize__:
+        return None
+    names = tuple(copyreg._slotnames(cls))
+    if cls.__basicsize__ != object.__basicsize__ + sizeof(void*) * (len(names) + (cls.__weakrefoffset__ > 0)):
+        return None
+    if not all([type(getattr(cls, name)) is MemberDescriptorType for name in names]):
+        return None
+    # A frozen dataclass has hooks only to get past its own __setattr__.
+    if all([getattr(getattr(cls, hook, None), "__module__", None) == "dataclasses" for hook in STATE_HOOKS]):
+        return names if set(names) == {field.name for field in sys.modules["dataclasses"].fields(cls)} else None
+    return names if inherits(cls, (*STATE_HOOKS, "__setattr__")) else None
+
+
+cdef tuple recipe_for(object value):
+    """What makes an object of a standard class, its arguments, and the items to add; None if pickle is needed."""
+    if type(value) is int:
+        return int, (hex(value), 16), None
+    reduced = value.__reduce_ex__(5)
+    if type(reduced) is not tuple or len(reduced) > 2 and reduced[2] is not None:
+        return None
+    contents = None
+    if len(reduced) > 3 and reduced[3] is not None:
+        contents = list(reduced[3])
+    elif len(reduced) > 4 and reduced[4] is not None:
+        contents = value if type(value) is defaultdict else dict(reduced[4])  # in a copy, every item would look shared
+    return reduced[0], reduced[1], contents
