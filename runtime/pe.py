@@ -14,6 +14,7 @@ from charmlike.runtime.chares.delivery import CallHandler
 from charmlike.runtime.chares.proxy import ProxyDecoder
 from charmlike.runtime.chares.sections import Sections
 from charmlike.runtime.checkpoint.checkpoints import Checkpoints
+from charmlike.runtime.checkpoint.restart import Restart
 from charmlike.runtime.control.cut import Cut, Request, Script
 from charmlike.runtime.control.ending import Ending
 from charmlike.runtime.control.opening import Opening
@@ -63,6 +64,7 @@ class Pe:
         migration = Migration(self.services, self.directory, waves, self.cut, self.placement)
         self.rounds = Rounds(self.services, self.directory, waves, self.cut, migration)
         self.checkpoints = Checkpoints(self.services, self.directory, waves, self.cut, self.quiescence, self.ending)
+        self.restart = Restart(self.checkpoints, waves)
 
     def run(self, entry: Callable[[list[str]], Any], args: list[str], restart: str | None = None) -> None:
         """Work until the job ends. PE 0 starts `entry`, a function or a chare class, or restarts from a checkpoint."""
@@ -88,7 +90,7 @@ class Pe:
         wanted = {request[0] for request in requests}
         sealed = {request[1] for request in requests if request[0] == "seal"}
         if "restart" in wanted:
-            yield from self.checkpoints.load(next(request[1] for request in requests if request[0] == "restart"))
+            yield from self.restart.load(next(request[1] for request in requests if request[0] == "restart"))
         busy = yield from self.placement.find_open_teams()
         if sealed:
             yield from self.placement.seal(sealed, busy)

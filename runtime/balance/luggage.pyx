@@ -70,6 +70,13 @@ cpdef tuple record_of(Element element, list packed_calls):
     return traits, index, element.unseated, packed_calls, element.pipes
 
 
+def has_unread_items(Element element):
+    if element.pipes is None:
+        return False
+    _, (_, contents) = element.pipes.__reduce__()
+    return any(items for _, items in contents)
+
+
 cpdef Element blank_element(Collection collection, uint64_t slot):
     """One to unpickle a record and a chare for."""
     cdef Element element = new_element(collection, slot)

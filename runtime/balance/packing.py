@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from charmlike.runtime.chares.chare import Chare
-from charmlike.runtime.chares.collection import Form
+from charmlike.runtime.chares.collection import Collection, Form
 from charmlike.runtime.chares.element import Element, set_traveller, traveller
 from charmlike.runtime.chares.proxy import Proxy, whole_proxy
 from charmlike.runtime.codec.pickling import reduce_first_with
@@ -19,11 +19,16 @@ from charmlike.runtime.errors import CharmlikeError
 Packed = TypeVar("Packed")
 
 
+class NoLocalBranch(CharmlikeError):
+    """A chare holds a member of a group that has none here, or none yet."""
+
+
 class Packing:
     def __init__(self, element: Element) -> None:
         self.element = element
         self.owners: list[Any] = []  # of the memory of each array met
         self.shared: set[int] = set()
+        self.branches: set[Collection] = set()  # the groups whose members it holds
 
     def run(self, dump: Callable[[], Packed]) -> Packed:
         """A view goes as a copy of its own unless the chare has more of that memory, which only a first try shows."""
@@ -52,6 +57,7 @@ class Packing:
             return NotImplemented
         if element.collection.form != Form.GROUP:
             raise CharmlikeError(f"it is the chare {element} itself, where a proxy is needed")
+        self.branches.add(element.collection)
         return local_branch, (whole_proxy(element.collection),)
 
     def reduce_array(self, array: Any) -> Any:
@@ -79,7 +85,7 @@ def travellers_class() -> type:
 def local_branch(group: Proxy) -> Chare:
     member: Chare | None = group.ckLocalBranch()
     if member is None:
-        raise CharmlikeError(f"it holds a member of {group}, which has none on this PE")
+        raise NoLocalBranch(f"it holds a member of {group}, which has none on this PE")
     return member
 
 

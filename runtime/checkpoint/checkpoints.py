@@ -1,11 +1,11 @@
-"""Taking a checkpoint, and restarting from one. Both happen in a cut."""
+"""Taking a checkpoint, in a cut."""
 
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from charmlike.runtime.chares.collection import Directory
 from charmlike.runtime.chares.proxy import RemoteMethod
@@ -18,16 +18,12 @@ from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.scheduler.services import FunctionCall, Services
 from charmlike.runtime.scheduler.tasks import Task
 from charmlike.runtime.sync.futures import Future
-from charmlike.runtime.tracebacks import user_frames
-
-if TYPE_CHECKING:
-    from charmlike.runtime.checkpoint.restoring import Restorer
 
 Resume = Callable[[], object]
 
 
 class Checkpoints:
-    """The modules that do the reading and writing are imported when first needed, to keep start-up short."""
+    """The modules that do the writing are imported when first needed, to keep start-up short."""
 
     def __init__(
         self, services: Services, directory: Directory, waves: Waves, cut: Cut, quiescence: Quiescence, ending: Ending
@@ -44,13 +40,11 @@ class Checkpoints:
         self.pending = 0
         self.when_done: Callable[[], None] | None = None
         self.failure: str | None = None
-        self.restorer: Restorer | None = None
-        self.saved_resumes: list[Resume] = []
-        self.orphans: list[tuple[Future[Any], str]] = []
+        self.orphans: list[tuple[Future[Any], str]] = []  # after a restart: what the entry would have read
         ending.unfinished = self.unread_orphan
         ending.before_exit = self.finish_pending
         services.listen(self.note_failure)
-        waves.answer_with(self.obstacles, self.write, self.restore, self.restore_reductions, self.advance_reductions)
+        waves.answer_with(self.obstacles, self.write)
 
     def take(self, folder: str, resume: Resume | None) -> None:
         """The entry waits here. Any other method first runs to its end, so that all its effects are saved."""
@@ -168,10 +162,12 @@ class Checkpoints:
 
     def awaited_by_entry(self, resumes: list[Resume]) -> list[tuple[Future[Any], str]]:
         """After a restart nobody may be left to read these."""
+        from charmlike.runtime.control.snapshot import frames_of
+
         found = [(resume, "the future given as resume") for resume in resumes if isinstance(resume, Future)]
         for task in self.scheduler.suspended.values():
             if task in self.exempt and isinstance(task.awaited, Future) and not is_being_gathered(task.awaited):
-                file, line, _ = user_frames(task.stack.gr_frame or sys._getframe())[-1]
+                file, line, _ = frames_of(task)[-1]
                 place = f"{os.path.basename(file)}, line {line}"
                 found.append((task.awaited, f"the future that {task.describe()} was waiting for ({place})"))
         return found + self.orphans
@@ -184,51 +180,3 @@ class Checkpoints:
                     "move what it does after the checkpoint into the method or function given as resume."
                 )
         return None
-
-    # Restarting
-
-    def load(self, folder: str) -> Script[None]:
-        for step in (self.restore, folder), (self.restore_reductions,), (self.advance_reductions,):
-            if problems := list(filter(None, (yield step))):
-                failure = f"Cannot restart from {folder}: {problems[0]}"
-                self.ending.fail(failure, CharmlikeError(failure))
-                return
-        self.call(self.saved_resumes)
-        yield from self.cut.land()
-        self.ending.supervisor.checkpointed(folder)
-
-    def restore(self, folder: str) -> str | None:
-        from pathlib import Path
-
-        from charmlike.runtime.checkpoint.restoring import Restorer
-
-        try:
-            with self.services.activity("restart"):
-                self.restorer = Restorer(self.services, self.directory, Path(folder))
-                job = self.restorer.restore()
-        except Exception as error:
-            return explain(error)
-        vars(self.opening.readonlies).update(job["readonlies"])
-        if self.services.pe == ROOT:
-            self.quiescence.callbacks += job["quiescence"]
-            self.saved_resumes, self.orphans = job["resumes"], job["awaited"]
-        return None
-
-    def restore_reductions(self) -> str | None:
-        assert self.restorer is not None
-        restorer, self.restorer = self.restorer, None
-        try:
-            restorer.restore_reductions()
-        except Exception as error:
-            return explain(error)
-        return None
-
-    def advance_reductions(self) -> None:
-        for team in self.directory.teams.table.values():
-            team.advance(True)
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, CharmlikeError | OSError):
-        return str(error)
-    return f"unpickling raised {type(error).__name__}: {error}. Is this the program that wrote it?"

@@ -1,23 +1,26 @@
 """What one PE reads back."""
 
 import pickle
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from charmlike.runtime.balance import luggage
+from charmlike.runtime.balance.packing import NoLocalBranch
 from charmlike.runtime.chares.collection import Collection, Directory, Form
 from charmlike.runtime.chares.delivery import unpack_call
-from charmlike.runtime.chares.element import set_traveller
-from charmlike.runtime.chares.proxy import target_of
+from charmlike.runtime.chares.element import Element, set_traveller
 from charmlike.runtime.checkpoint import store
 from charmlike.runtime.checkpoint.futures import future_for, is_owned, renumbered, set_state
 from charmlike.runtime.checkpoint.references import Restoring
+from charmlike.runtime.checkpoint.regrouping import MERGE, RESET, SETTING_UP, Member, Regrouping
+from charmlike.runtime.checkpoint.saving import seats_of
+from charmlike.runtime.control.waves import ROOT
 from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.reductions.reducers import install_reducers
 from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.tracebacks import format_error
 
 
 class Restorer:
@@ -30,6 +33,7 @@ class Restorer:
         self.resized = self.manifest.pes != self.pes
         saved_futures = [id for chunk in self.chunks("future") for id in chunk.key_list()]
         self.future_ids = renumbered(saved_futures, self.manifest.serial, self.pes)
+        self.hooks: list[tuple[Element, str, tuple[Any, ...]]] = []  # for groups that change size
 
     def chunks(self, kind: str) -> list[store.Chunk]:
         return [chunk for chunk in self.manifest.chunks if chunk.topic[0] == kind]
@@ -54,11 +58,13 @@ class Restorer:
         by_collection: dict[int, list[store.Chunk]] = {}
         for chunk in self.chunks("chare"):
             by_collection.setdefault(chunk.topic[1], []).append(chunk)
-        # Groups first, and in the order of their creation, as a chare may hold its PE's member of one.
-        for id, chunks in sorted(by_collection.items(), key=lambda item: (not self.is_group(item[0]), item[0])):
-            collection = self.directory.collections[id]
-            if collection is not None:  # or it is the interactive prompt's, and this job has none
-                (self.restore_group if collection.form == Form.GROUP else self.restore_elements)(collection, chunks)
+        # The interactive prompt's group is missing if this job has no prompt.
+        known = {found: by_collection[id] for id in sorted(by_collection) if (found := self.directory.collections[id])}
+        # Groups come first, as a chare may hold its PE's member of one.
+        self.restore_groups({group: chunks for group, chunks in known.items() if group.form == Form.GROUP})
+        for collection, chunks in known.items():
+            if collection.form != Form.GROUP:
+                self.restore_elements(collection, chunks)
         for collection in condemned:
             self.directory.creator.condemn(collection)
         for chunk in self.chunks("future"):
@@ -67,9 +73,6 @@ class Restorer:
                     if is_owned(self.directory.futures, self.future_ids[id]):
                         set_state(future_for(self.directory.futures, self.future_ids[id]), self.load(data))
         return job
-
-    def is_group(self, id: int) -> bool:
-        return getattr(self.directory.collections[id], "form", None) == Form.GROUP
 
     def restore_collections(self) -> list[Collection]:
         """Returns those that were about to be destroyed."""
@@ -107,46 +110,58 @@ class Restorer:
             for rank, slot in enumerate(sorted(own))
         }
 
-    def restore_group(self, group: Collection, chunks: list[store.Chunk]) -> None:
-        saved = {chunk.pe: chunk for chunk in chunks}
-        lost = [pe for pe in saved if pe >= self.pes]
-        assert group.proxy is not None
-        chosen_pes = target_of(group.proxy)[2] is not None
-        if lost and chosen_pes:
-            raise CharmlikeError(f"the group of {group.name} was made with onPEs, and needs PE {max(lost)}")
-        added = [] if chosen_pes else list(range(self.manifest.pes, self.pes))
-        if self.here == 0 and (lost or added):
-            self.explain_resizing(group, [saved[pe] for pe in lost])
+    def restore_groups(self, groups: dict[Collection, list[store.Chunk]]) -> None:
+        """One whose member holds another group's is tried again after the others."""
+        missing: NoLocalBranch | None = None
+        postponed = {}
+        for group, chunks in groups.items():
+            try:
+                self.restore_group(group, {chunk.pe: chunk for chunk in chunks})
+            except NoLocalBranch as error:
+                missing, postponed[group] = error, chunks
+        if missing is not None:
+            if len(postponed) == len(groups):
+                raise missing
+            self.restore_groups(postponed)
+
+    def restore_group(self, group: Collection, saved: dict[int, store.Chunk]) -> None:
+        change = Regrouping(group, saved.keys(), self.manifest.pes, self.pes)
+        # This PE's own member is unpickled last, in case its __setstate__ sets something of the PE's.
+        if self.here == ROOT and (change.dropped or change.added):
+            change.check(self.saved_member(group, chunk) for chunk in saved.values())
+        inherited = [self.saved_member(group, saved[pe]).chare for pe in change.inherited_by(self.here)]
         if not group.is_builtin:
-            group.seat_pes = sorted(saved.keys() - lost) + added
+            group.seat_pes = change.kept + change.added
             group.seats = [self.here] if self.here in group.seat_pes else []
-        if self.here in saved or self.here in added:
+        if self.here in saved or self.here in change.added:
             ((_, data),) = self.read(saved.get(self.here) or saved[min(saved)])
-            self.restore_chare(group, self.here, data, answers=self.here in saved)
+            member = self.restore_chare(group, self.here, data, answers=self.here in saved)
+            if member.chare is not None:
+                self.hooks += [(member, MERGE, (other,)) for other in inherited if other is not None]
+                if self.here in change.added and hasattr(change.cls, RESET):
+                    self.hooks.append((member, RESET, ()))
 
-    def explain_resizing(self, group: Collection, lost: list[store.Chunk]) -> None:
-        for chunk in lost:
-            ((slot, data),) = self.read(chunk)
-            luggage.blank_element(group, slot)
-            calls = {name for name, *_ in self.load(data)[0][3]} - {"__init__", "updateGlobals"}
-            set_traveller(None)
-            if calls:
-                raise CharmlikeError(f"{group.name_of(slot)} has yet to run {min(calls)}, so it needs PE {slot}")
-        if not group.is_builtin and not hasattr(group.proxy, "procNum"):  # a map has no state of its own
-            fate = f"members from PE {self.pes} up are dropped" if lost else "new members are copies of the first"
-            print(f"charmlike: the group of {group.name} had {self.manifest.pes} PEs; its {fate}", file=sys.stderr)
+    def saved_member(self, group: Collection, chunk: store.Chunk) -> Member:
+        ((slot, data),) = self.read(chunk)
+        element, (*_, calls, _), chare = self.load_chare(group, slot, data)
+        return Member(slot, chare, {name for name, *_ in calls}, luggage.has_unread_items(element))
 
-    def restore_chare(self, collection: Collection, slot: int, data: memoryview, answers: bool) -> None:
-        """Without `answers` it is a copy of another member, and only that one runs their calls."""
+    def load_chare(self, collection: Collection, slot: int, data: memoryview) -> tuple[Element, Any, Any]:
+        """An element that is not live yet, its record and its object."""
         element = luggage.blank_element(collection, slot)
         try:
-            (*record, calls, pipes), chare = self.load(data)
+            record, chare = self.load(data)
         finally:
             set_traveller(None)
+        return element, record, chare
+
+    def restore_chare(self, collection: Collection, slot: int, data: memoryview, answers: bool) -> Element:
+        """Without `answers` it is a copy of another member, and only that one runs their calls."""
+        element, (*record, calls, pipes), chare = self.load_chare(collection, slot, data)
         calls = [
             (name, args, keywords, self.future_ids.get(reply, 0) if answers else 0, relayed)
             for name, args, keywords, reply, relayed in calls
-            if answers or name in ("__init__", "updateGlobals")
+            if answers or name in SETTING_UP
         ]
         if collection.is_builtin:
             member = collection.elements[slot]
@@ -155,10 +170,11 @@ class Restorer:
                 member.chare._restore_state(chare)
             for packed in calls:
                 self.services.enqueue(unpack_call(member, packed))
-            return
+            return member
         luggage.install(element, (*record, calls, pipes), chare, False)
         if element.unseated:
             self.services.soon(partial(self.directory.teams.catch_up, element))
+        return element
 
     def restore_reductions(self) -> None:
         """The new root takes all that had been contributed, and each seat starts from its member's count."""
@@ -177,6 +193,15 @@ class Restorer:
                 continue
             oldest = min(current for _, _, current, _ in team_parts)
             counts = {seat: count for _, own, _, _ in team_parts for seat, count in own.items()}
-            seats = [(collection.id, slot) for collection, slots in team.parts for slot in slots]
             rounds = [(number - oldest, *rest) for _, _, _, own in team_parts for number, *rest in own]
-            team.preload([counts.get(seat, oldest) - oldest for seat in seats], rounds)
+            team.preload([counts.get(seat, oldest) - oldest for seat in seats_of(team)], rounds)
+
+    def finish(self) -> None:
+        """Once every PE has everything back, so that messages may be sent."""
+        for team in self.directory.teams.table.values():
+            team.advance(True)
+        for member, name, args in self.hooks:
+            try:
+                getattr(member.chare, name)(*args)
+            except Exception as error:
+                raise CharmlikeError(f"{member}.{name} failed:\n{format_error(error)}") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from charmlike.runtime.balance import luggage
@@ -13,6 +14,7 @@ from charmlike.runtime.checkpoint.references import CheckpointPickler
 from charmlike.runtime.checkpoint.store import Topic
 from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.reductions.reducers import custom_reducers
+from charmlike.runtime.reductions.team import Team
 from charmlike.runtime.scheduler.services import FunctionCall
 from charmlike.runtime.scheduler.tasks import Task
 
@@ -45,12 +47,16 @@ def obstacles(directory: Directory, exempt: set[Task | None]) -> list[str]:
 def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) -> Iterator[Record]:
     """`job` is what belongs to no PE in particular, and is given to one."""
     pickler = CheckpointPickler()
+    branches: dict[Collection, set[Collection]] = {}  # the groups whose local members each collection's chares hold
 
     def dumps(what: object, value: object) -> bytes:
         try:
-            return (
-                Packing(what).run(partial(pickler.dumps, value)) if isinstance(what, Element) else pickler.dumps(value)
-            )
+            if not isinstance(what, Element):
+                return pickler.dumps(value)
+            packing = Packing(what)
+            data = packing.run(partial(pickler.dumps, value))
+            branches.setdefault(what.collection, set()).update(packing.branches)
+            return data
         except CharmlikeError as error:
             name = isinstance(what, Element) and what.chare is not None and luggage.unpicklable_attribute(what)
             culprit = f"the attribute {name!r} of {what}" if name else what
@@ -69,11 +75,11 @@ def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) ->
         for slot, element in sorted(collection.elements.items()):
             data = dumps(element, contents(element, luggage.calls_of(element, queued)))
             yield ("chare", collection.id, bool(element.counted)), slot, data
+    check_no_circle(branches)
 
     for team in directory.teams.table.values():
         if team.id in busy:
-            seats = [(collection.id, slot) for collection, slots in team.parts for slot in slots]
-            counts = {seat: count for seat, count in zip(seats, team.contributions(), strict=True) if count}
+            counts = {seat: count for seat, count in zip(seats_of(team), team.contributions(), strict=True) if count}
             yield ("reductions",), team.id, dumps("an open reduction", (team.owner, counts, *team.open_rounds()))
 
     pickler.futures |= lent_futures(directory.futures)
@@ -83,6 +89,19 @@ def records(directory: Directory, busy: set[int], job: dict[str, Any] | None) ->
         for id in sorted(unsaved):
             if (state := state_of(pickler.futures[id])) is not None:
                 yield ("future",), id, dumps("the value of a future", state)
+
+
+def seats_of(team: Team) -> list[tuple[int, int]]:
+    return [(collection.id, slot) for collection, slots in team.parts for slot in slots]
+
+
+def check_no_circle(branches: dict[Collection, set[Collection]]) -> None:
+    """A member that another holds must be unpickled before it."""
+    try:
+        TopologicalSorter(branches).prepare()
+    except CycleError as error:
+        names = " and ".join(sorted(group.name for group in error.args[1][1:]))
+        raise CharmlikeError(f"the groups of {names} hold each other's local branches; keep a proxy in one") from None
 
 
 def description(collection: Collection) -> tuple[Any, ...]:

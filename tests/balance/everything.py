@@ -33,6 +33,12 @@ class Member(Chare):
         self.log = []
         self.turn = 0
 
+    def mergeOnRestart(self, other):
+        assert (other.values == other.thisIndex).all()
+
+    def resetOnRestart(self):
+        self.__init__()
+
     def state(self):
         assert (self.values == hash(self.thisIndex) % 1000).all()
         return self.thisIndex, self.log
@@ -128,6 +134,7 @@ class Main(Chare):
         assert self.gone.state(ret=True).get() == [((0,), []), ((2,), [])]
         assert self.young.state(ret=True).get() == [((0,), []), ((1,), [])]
         assert self.group.globals(ret=True).get() == [("saved", [1, 2])] * pes
+        assert self.group.state(ret=True).get() == [(pe, []) for pe in range(pes)]
         assert sorted(index for index, _ in self.union.state(ret=True).get()) == [(0,), (2,), (3,)]
 
         self.single.in_turn(0)

@@ -25,7 +25,7 @@ def test_everything_comes_back(first, second):
     assert run_job(EVERYTHING, first, ["saved"], cwd=".").stdout == f"all there on {first} PEs\n"
     restarted = run_job(EVERYTHING, second, RESTART.split(), cwd=".")
     assert restarted.stdout == f"all there on {second} PEs\n"
-    assert bool(restarted.stderr) == (first != second)
+    assert not restarted.stderr
 
 
 @pytest.mark.parametrize("resume", ["judge.verify", "lambda: verify(array)", "future"])
@@ -256,60 +256,6 @@ def test_loads_are_balanced_after_a_restart_and_pins_hold():
             balance(array)
             charm.checkpoint("saved", partial(verify, array))
     """, 2, 3, "+balancer RotateLB")  # fmt: skip
-
-
-GROUP = """
-    def show(group):
-        print(group.do(lambda self: (self.thisIndex, self.log), ret=True).get())
-
-    def main(args):
-        group = Group(Worker{arguments})
-        group.do(lambda self: self.note(charm.myPe()), awaitable=True).get()
-        {more}
-        charm.waitQD()
-        charm.checkpoint("saved", partial(show, group))
-"""
-
-
-def test_a_group_on_another_number_of_pes():
-    source = GROUP.format(arguments="", more="")
-    run(source, 2, cwd=".")
-    fewer, more = (run(source, pes, RESTART, cwd=".") for pes in (1, 3))
-    assert fewer.stdout == "[(0, [0])]\n" and "members from PE 1 up are dropped" in fewer.stderr
-    assert more.stdout == "[(0, [0]), (1, [1]), (2, [0])]\n" and "new members are copies" in more.stderr
-
-
-@pytest.mark.parametrize(
-    ("arguments", "more", "words"),
-    [
-        (", onPEs=[0, 2]", "", "made with onPEs, and needs PE 2"),
-        ("", "group[2].note_when_open(1)", "has yet to run note_when_open"),
-        ("", "group[0].do(lambda self: self.reduce(None))", "a reduction over Worker is open, so it needs 3 PEs"),
-    ],
-)
-def test_a_group_that_needs_its_pes_says_so(arguments, more, words):
-    source = GROUP.format(arguments=arguments, more=more)
-    run(source, 3, cwd=".", status=None)
-    assert words in failure(source, 2, RESTART, cwd=".")
-
-
-@pytest.mark.parametrize("use", ["where(third)", "where(section)", "channel()"])
-def test_a_call_to_a_dropped_member_of_a_group_is_an_error(use):
-    source = f"""
-        def main(args):
-            group = Group(Worker)
-            third, section = group[2], group[1:]
-            for pe in 0, 2:
-                group[pe].do(lambda self: self.set(channel=Channel(self, group[2 - self.thisIndex])), ret=True).get()
-
-            def channel():
-                group[0].do(lambda self: self.channel.send(1), ret=True).get()
-
-            charm.checkpoint("saved", lambda: {use})
-    """
-    run(source, 3, cwd=".")
-    report = failure(source, 2, RESTART, cwd=".", timeout=10)
-    assert "Worker[2]" in report or "PE 2" in report.splitlines()[-1], report
 
 
 def test_what_cannot_be_saved_fails_the_checkpoint_by_name_and_the_job_goes_on():

@@ -58,7 +58,7 @@ def read_whole(folder):
     return [bytes(data) for chunk in manifest.chunks for _, data in store.read(folder, manifest, chunk)]
 
 
-@pytest.mark.parametrize("pes", [2, None])
+@pytest.mark.parametrize("pes", [3, 2, 4, None])
 def test_format_1_still_opens_whole(pes):
     assert run_job(EVERYTHING, pes, ["+restart", FORMAT_1]).stdout == f"all there on {pes or 1} PEs\n"
 
