@@ -148,7 +148,11 @@ class Filters:
 
     def __init__(self, extra: Iterable[Filter] = ()) -> None:
         every: list[Filter] = [Statistics(), Histogram(), Outliers(), Classes(), Chares(), *extra]
-        self._filters = {getattr(each, "name", type(each).__name__): each for each in every}
+        self._filters: dict[str, Filter] = {}
+        for each in every:
+            name = str(getattr(each, "name", type(each).__name__))
+            if self._filters.setdefault(name, each) is not each:
+                plugins.warn(f"the filter {type(each).__name__} is left out, as another is already named {name!r}")
 
     def measure(self, micros: Table, names: Names, chares: Sequence[list[Any]] = ()) -> dict[str, Any]:
         """Each filter's state, from rows of (PE, activity, microseconds)."""
@@ -169,7 +173,7 @@ class Filters:
         try:
             # Through JSON, so that a state is the same whether or not it has crossed a link.
             return json.loads(json.dumps(step(self._filters[name]), default=lambda array: array.tolist()))
-        except Exception as error:
+        except plugins.FAILURES as error:
             plugins.warn(f"the filter {name!r} failed and is left out from now on: {error!r}")
             del self._filters[name]
             return None

@@ -5,6 +5,8 @@ import pkgutil
 import sys
 from typing import Any
 
+FAILURES = (Exception, SystemExit)  # a plug-in that calls sys.exit would end the agent, and so the job
+
 
 def warn(message: str) -> None:
     print(f"charmlike: {message}", file=sys.stderr, flush=True)
@@ -16,6 +18,6 @@ def create(variable: str, *args: object) -> list[Any]:
     for path in os.environ.get(variable, "").replace(",", " ").split():
         try:
             plugins.append(pkgutil.resolve_name(path)(*args))
-        except Exception as error:
+        except FAILURES as error:
             warn(f"{variable} names {path}, which could not be started: {error!r}")
     return plugins

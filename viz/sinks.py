@@ -34,7 +34,7 @@ class Threaded:
     """Runs a blocking sink on a thread of its own. If it fails, that is reported once and the job goes on."""
 
     def __init__(self, sink: BlockingSink, name: str) -> None:
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self._sink = sink
         self._name = name
         self._backlog = Backlog(PATIENCE)
@@ -62,9 +62,10 @@ class Threaded:
                 for frame in frames:
                     await call(self._sink.add, frame)
             await call(self._sink.close)
-        except Exception as error:
+        except plugins.FAILURES as error:
             self.error = error
-            plugins.warn(f"{self._name} failed and gets no more of the profile: {error}")
+            reason = error if isinstance(error, OSError) else repr(error)
+            plugins.warn(f"{self._name} failed and gets no more of the profile: {reason}")
         finally:
             thread.shutdown(wait=False)
 

@@ -107,6 +107,37 @@ def test_the_guides_filter_and_sink_work_on_a_real_job(tmp_path):
     assert log.read_text().splitlines()[0] == "0 2"
 
 
+UNRULY = """
+    import sys
+
+    class Fine:
+        name = 1, 2
+        def __init__(self, job=None): pass
+        def measure(self, window): return 7
+        def close(self): pass
+
+    class Quits(Fine):
+        name = "quits"
+        def measure(self, window): sys.exit(3)
+        add = measure
+
+    class Namesake(Fine):
+        name = "statistics"
+"""
+
+
+def test_plugins_that_exit_or_have_bad_names_leave_the_job_and_the_other_filters_alone(tmp_path):
+    filters = "mine:Fine mine:Quits mine:Namesake sys:exit"
+    env = {"PYTHONPATH": ".", "CHARMLIKE_FILTERS": filters, "CHARMLIKE_SINKS": "mine:Quits"}
+    source = "from charmlike import charm; charm.start(lambda args: print(charm.profile().pes))"
+    result = run_job(source, args=["++record", "run"], cwd=tmp_path, files={"mine.py": UNRULY}, env=env)
+    assert result.stdout == "2\n"
+    for words in "filter 'quits' failed", "sink Quits failed", "Namesake is left out", "names sys:exit":
+        assert words in result.stderr
+    states = viz.load(tmp_path / "run").filters[0]
+    assert states["(1, 2)"] == 7 and states["statistics"]["pes"] == 2
+
+
 def test_perfetto_export_follows_perfettos_schema(tmp_path, command):
     from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
