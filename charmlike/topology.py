@@ -9,7 +9,7 @@ def subtrees(root: int, pes: Sequence[int], branches: int) -> list[list[int]]:
     """The PEs other than the root, as runs of nearly equal length, so that neighbours stay together."""
     if branches < 1 or root not in pes:
         raise CharmlikeError(f"a tree needs its root, PE {root}, among its PEs, and a bfactor of at least 1")
-    rest = [pe for pe in pes if pe != root]
+    rest = [pe for pe in dict.fromkeys(pes) if pe != root]
     count = min(branches, len(rest))
     return [rest[len(rest) * part // count : len(rest) * (part + 1) // count] for part in range(count)]
 
