@@ -1,8 +1,11 @@
+import ast
 import re
 from pathlib import Path
 
 import pytest
 from jobs import run_job, start_job, wait_until
+
+import charmlike
 
 APPS = Path(__file__).parent.parent / "apps"
 # Small arguments, and a change to the parallel part that makes its answer wrong.
@@ -40,6 +43,18 @@ def test_app_notices_a_wrong_answer(name):
     assert right in source
     result = run_job(source.replace(right, wrong), 2, args.split(), status=1)
     assert "aborted the job" in result.stderr
+
+
+@pytest.mark.parametrize("app", sorted(APPS.glob("*.py")), ids=lambda app: app.stem)
+def test_app_uses_only_the_public_api(app):
+    nodes = list(ast.walk(ast.parse(app.read_text())))
+    imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            imported |= {f"{node.module}.{alias.name}" for alias in node.names}
+    ours = {name for name in imported if name.partition(".")[0] == "charmlike"}
+    assert ours and ours <= {f"charmlike.{name}" for name in [*charmlike.__all__, "run"]}
+    assert not [node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_(?!_)", node.attr)]
 
 
 def test_the_demo_shows_an_imbalance_and_then_mends_it():
