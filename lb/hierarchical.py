@@ -5,16 +5,16 @@ import numpy as np
 from charmlike.lb.board import Board
 from charmlike.lb.classic import greedy_refine
 from charmlike.lb.loads import Integers, Loads
+from charmlike.lb.refining import if_faster
 from charmlike.lb.trading import trade
 
 SLACK = 0.03
 
 
 def hierarchical(loads: Loads) -> Integers:
-    work = loads.work
+    work, fixed = loads.work, loads.fixed
     hosts = np.unique(loads.hosts, return_inverse=True)[1]
     count = int(hosts.max()) + 1
-    fixed = loads.background + np.bincount(loads.placement, loads.seconds * ~loads.movable, loads.pes)
     chares = np.flatnonzero(loads.movable)
 
     # A host is one fast PE.
@@ -47,7 +47,7 @@ def hierarchical(loads: Loads) -> Integers:
     board.adopt(placement)
     trade(board, board.floor * (1 + SLACK))
     board.undo_needless_moves()
-    return board.placement if board.peak() < peak * (1 - 1e-9) else loads.placement
+    return if_faster(board, peak)
 
 
 def _groups(labels: Integers, count: int) -> list[Integers]:

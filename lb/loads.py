@@ -83,6 +83,11 @@ class Loads:
         """Each chare's seconds on a PE of full speed."""
         return self.seconds * self.speeds[self.placement]
 
+    @property
+    def fixed(self) -> Floats:
+        """Each PE's seconds that cannot move: its background and its pinned chares."""
+        return self.background + np.bincount(self.placement, self.seconds * ~self.movable, self.pes)
+
 
 def predicted_times(loads: Loads, placement: ArrayLike) -> Floats:
     """Each PE's seconds in a round like the measured one, were the chares at `placement`."""

@@ -19,8 +19,7 @@ def metis(loads: Loads) -> Integers:
     board = Board(loads, work, loads.movable)
     if not work[chares].any():
         return loads.placement
-    fixed = loads.background + np.bincount(loads.placement, loads.seconds * ~loads.movable, loads.pes)
-    rooms = _rooms(fixed, loads.speeds, work[chares].sum())
+    rooms = _rooms(loads.fixed, loads.speeds, work[chares].sum())
     # PEs with little room get no part of their own; they are filled afterwards.
     pes = np.argsort(-rooms, kind="stable")[: min(np.count_nonzero(rooms > rooms.max() / 8), max(1, len(chares) // 2))]
     traffic = _traffic_or_chain(loads)

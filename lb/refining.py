@@ -16,4 +16,9 @@ def rebalance(board: Board, tolerance: float = TOLERANCE) -> Integers:
         shed(board, board.floor * (1 + tolerance / 2), fill=board.floor * (1 + TOLERANCE / 2), evict=True)
         trade(board, goal)
         board.undo_needless_moves()
+    return if_faster(board, before)
+
+
+def if_faster(board: Board, before: float) -> Integers:
+    """Its placement if the slowest PE has gained more than a rounding error, and otherwise the present one."""
     return board.placement if board.peak() < before * (1 - 1e-9) else board.loads.placement

@@ -9,7 +9,7 @@ MOST_CHARES = 8
 LARGEST = 1e15  # facts come from a file, which may hold anything
 
 
-class Chare(NamedTuple):
+class HeavyChare(NamedTuple):
     name: str
     pe: int  # where it was last seen
     in_group: bool
@@ -58,16 +58,18 @@ def checkpoints(period: Period) -> list[Checkpoint]:
     return [Checkpoint(m["at"], str(m.get("folder")), m["seconds"]) for m in marks if _sane(m.get("seconds"))]
 
 
-def heaviest(period: Period) -> tuple[list[Chare], float]:
+def heaviest(period: Period) -> tuple[list[HeavyChare], float]:
     """The heaviest first, and the seconds over which they were sampled."""
-    chares: dict[str, Chare] = {}
+    chares: dict[str, HeavyChare] = {}
     times: list[float] = []
     for _, states in sorted(period.windows.items()):
         state = states.get("chares")
         for entry in state if isinstance(state, list) else ():
             match entry:
                 case [seconds, str(key), str(name), int(pe), bool(group), start, end] if _sane(seconds, start, end):
-                    chares[key] = Chare(name, pe, group, seconds + (chares[key].seconds if key in chares else 0), 0)
+                    chares[key] = HeavyChare(
+                        name, pe, group, seconds + (chares[key].seconds if key in chares else 0), 0
+                    )
                     times += start, end
     span = (max(times) - min(times)) / 1000 if times else 0
     ranked = sorted(chares.values(), key=lambda chare: -chare.seconds)[:MOST_CHARES]

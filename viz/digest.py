@@ -101,13 +101,11 @@ class Digest:
         job, totals = self.job, self.totals()
         judged = Period(job, self.names, list(self._recent)) if self.live else self.whole()
         rounds, (chares, chares_seconds) = balance.rounds(totals), balance.heaviest(judged)
-        state = State(self.running(), totals.total("gauges", 2, job.rows).clip(0), rounds, chares)
+        state = State(self.running(), totals.total("gauges", "queued", job.rows).clip(0), rounds, chares)
         messages, nbytes = judged.traffic.sum(axis=(1, 2)).tolist()
-        phase_seconds = totals.total("phases", 2, len(self.names)) / 1e6
-        phase_calls = totals.total("phases", 3, len(self.names))
-        per_pe = totals.by_row / np.array([len(job.pes_of(row)) for row in range(job.rows)])[:, None]
-        shown = [IDLE, OVERHEAD, *(int(number) for number in np.flatnonzero(totals.by_activity) if number > OVERHEAD)]
-        shown_names = [self.names[number] for number in shown]
+        phase_seconds = totals.total("phases", "micros", len(self.names)) / 1e6
+        phase_calls = totals.total("phases", "calls", len(self.names))
+        activities = [self.names[number] for number in totals.activities]
         _, cost_micros, cost_bytes = gather(judged.frames, "cost").sum(axis=0).tolist()
         return {
             "job": job.id,
@@ -121,12 +119,12 @@ class Digest:
             "seconds": totals.seconds,
             "utilization": totals.utilization,
             "pes_per_row": job.pes_per_row,
-            "per_pe": [dict(zip(shown_names, row, strict=True)) for row in per_pe[:, shown].round(6).tolist()],
+            "per_pe": [dict(zip(activities, row, strict=True)) for row in totals.per_pe.round(6).tolist()],
             "methods": [method._asdict() for method in totals.methods],
             "findings": [finding._asdict() for finding in find(judged, state)],
             "running": [each._asdict() for each in state.running],
             "queued": state.queued.astype(int).tolist(),
-            "memory": (1024 * totals.total("gauges", 3, job.rows)).astype(int).tolist(),
+            "memory": (1024 * totals.total("gauges", "kibibytes", job.rows)).astype(int).tolist(),
             "recent": {
                 "seconds": judged.seconds,
                 "utilization": judged.utilization,
@@ -162,7 +160,7 @@ class Digest:
 
     def _choose_colours(self) -> None:
         """A name prefers the same colour in every run, but not one that a heavy method has taken."""
-        seconds = Period(self.job, self.names, self._totals).total("profile", 2, len(self.names))
+        seconds = Period(self.job, self.names, self._totals).total("profile", "micros", len(self.names))
         taken = dict.fromkeys(COLOURS, 0.0)
         for name in sorted(
             np.flatnonzero(seconds).tolist(), key=lambda name: (name not in self.colours, -seconds[name])

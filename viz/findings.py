@@ -39,7 +39,7 @@ class State(NamedTuple):
     running: list[Running]
     queued: Floats  # by row
     rounds: list[balance.Round]  # of the whole run
-    chares: list[balance.Chare]
+    chares: list[balance.HeavyChare]
 
 
 def stuck(period: Period, state: State) -> Iterator[Finding]:
@@ -162,7 +162,7 @@ def _extremes_by_second(period: Period) -> Iterator[tuple[int, list[float]]]:
 
 def serial(period: Period, state: State) -> Iterator[Finding]:
     job = period.job
-    rows, begins, ends = period.spans("rows", 2)
+    rows, begins, ends = period.spans("rows")
     working = rows[:, 0] >= OTHER
     if job.pes == 1 or not working.any():
         return
@@ -219,7 +219,7 @@ def fine_grain(period: Period, state: State) -> Iterator[Finding]:
 
 def starved(period: Period, state: State) -> Iterator[Finding]:
     job = period.job
-    share = min(period.total("gauges", 4, 1).sum() / 1e6 / (job.pes * period.seconds), 1)
+    share = min(period.total("gauges", "starved", 1).sum() / 1e6 / (job.pes * period.seconds), 1)
     if share >= 0.2 and len(job.hosts[0]) <= job.cores:
         evidence = f"PEs waited for a core {share:.0%} of the time, so methods look slower and others wait for them."
         advice = "Other programs, or threads of this one, are using the cores."

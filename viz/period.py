@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from charmlike.viz.frame import OTHER, Frame, Names, Table, Windows, add_windows, gather
+from charmlike.viz.frame import IDLE, OTHER, OVERHEAD, SCHEMAS, Frame, Names, Table, Windows, add_windows, gather
 from charmlike.viz.job import JobInfo
 from charmlike.viz.wire import GRAIN_BUCKETS
 
@@ -40,10 +40,10 @@ class Period:
         self.end = max((frame.end for frame in frames), default=0)
         self.seconds = (self.end - self.start) / 1000
 
-    def total(self, table: str, column: int, length: int) -> Floats:
+    def total(self, table: str, column: str, length: int) -> Floats:
         """A column's sum for each value of the table's first key."""
         rows = gather(self.frames, table)
-        return sums(rows[:, 0], rows[:, column], length)
+        return sums(rows[:, 0], rows[:, SCHEMAS[table].columns.index(column)], length)
 
     @cached_property
     def by_row(self) -> Floats:
@@ -55,6 +55,22 @@ class Period:
     @cached_property
     def by_activity(self) -> Floats:
         seconds: Floats = self.by_row.sum(axis=0)
+        return seconds
+
+    @cached_property
+    def activities(self) -> list[int]:
+        """Idle, overhead, and every other that took time."""
+        return [IDLE, OVERHEAD, *(int(name) for name in np.flatnonzero(self.by_activity) if name > OVERHEAD)]
+
+    @cached_property
+    def row_sizes(self) -> Table:
+        """The number of PEs in each row, as a column."""
+        return np.array([[len(self.job.pes_of(row))] for row in range(self.job.rows)])
+
+    @property
+    def per_pe(self) -> Floats:
+        """The mean seconds of a row's PEs, by row and each of `activities`."""
+        seconds: Floats = self.by_row[:, self.activities] / self.row_sizes
         return seconds
 
     @cached_property
@@ -74,7 +90,7 @@ class Period:
 
     @cached_property
     def calls(self) -> Floats:
-        return self.total("calls", 2, len(self.names))
+        return self.total("calls", "calls", len(self.names))
 
     @cached_property
     def methods(self) -> list[Method]:
@@ -115,13 +131,13 @@ class Period:
             add_windows(windows, frame.windows, None)
         return windows
 
-    def spans(self, table: str, slot_column: int) -> tuple[Table, Table, Table]:
+    def spans(self, table: str) -> tuple[Table, Table, Table]:
         """A table's rows, and the milliseconds at which the slot of each begins and ends."""
         frames = [frame for frame in self.frames if table in frame.tables]
         facts = np.array([(frame.start, frame.end, frame.scale) for frame in frames], np.int64).reshape(-1, 3)
         start, end, scale = np.repeat(facts, [len(frame.tables[table]) for frame in frames], axis=0).T
         rows, width = gather(frames, table), scale * self.job.slot_ms[table]
-        begins = rows[:, slot_column] * width
+        begins = rows[:, SCHEMAS[table].columns.index("slot")] * width
         return rows, np.maximum(begins, start), np.minimum(begins + width, end)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from charmlike.viz.digest import Digest
-from charmlike.viz.frame import IDLE, OTHER, OVERHEAD, Table
+from charmlike.viz.frame import IDLE, OTHER, Table
 from charmlike.viz.period import Floats, ratio, sums
 from charmlike.viz.units import count, duration, printable
 
@@ -23,8 +23,7 @@ class Profile:
     def __init__(self, digest: Digest) -> None:
         self._digest = digest
         self._period = period = digest.whole()
-        self._ids = [IDLE, OVERHEAD, *(int(name) for name in np.flatnonzero(period.by_activity) if name > OVERHEAD)]
-        self._row_sizes = np.array([len(digest.job.pes_of(row)) for row in range(digest.job.rows)])[:, None]
+        self._ids = period.activities
         self.job = digest.job
         self.pes = digest.job.pes
         self.pes_per_row = digest.job.pes_per_row
@@ -33,7 +32,7 @@ class Profile:
         self.activities = [period.names[name] for name in self._ids]
         self.utilization = period.utilization
         self.busy = period.busy
-        self.per_pe: Floats = period.by_row[:, self._ids] / self._row_sizes
+        self.per_pe = period.per_pe
         self.shares = dict(zip(self.activities, period.shares[self._ids].tolist(), strict=True))
         self.methods = period.methods
         self.messages, self.bytes = period.traffic
@@ -60,7 +59,7 @@ class Profile:
     @cached_property
     def timeline(self) -> Floats:
         """The share of all PEs' time, by bin and activity."""
-        rows, begins, ends = self._period.spans("profile", 1)
+        rows, begins, ends = self._period.spans("profile")
         columns = np.zeros(len(self._period.names), np.int64)
         columns[self._ids] = range(len(self._ids))
         pes = self._spread(columns[rows[:, 0]], len(self._ids), rows[:, 2], begins, ends, self.bin_seconds)
@@ -70,16 +69,16 @@ class Profile:
     @cached_property
     def pe_timeline(self) -> Floats:
         """The share of time in methods, by PE and bin of `pe_bin_seconds`."""
-        rows, begins, ends = self._period.spans("rows", 2)
+        rows, begins, ends = self._period.spans("rows")
         work = rows[:, 3] * (rows[:, 0] >= OTHER)
         pes = self._spread(rows[:, 1], len(self.busy), work, begins, ends, self.pe_bin_seconds)
-        busy: Floats = pes.T / self._row_sizes
+        busy: Floats = pes.T / self._period.row_sizes
         return busy
 
     @cached_property
     def phases(self) -> dict[str, Floats]:
         """For each phase, the share of PEs inside it in each bin of `timeline`."""
-        rows, begins, ends = self._period.spans("phases", 1)
+        rows, begins, ends = self._period.spans("phases")
         phases = {}
         for name in np.unique(rows[:, 0]):
             own = rows[:, 0] == name
@@ -90,7 +89,7 @@ class Profile:
     @cached_property
     def counters(self) -> dict[str, Floats]:
         """For each counter, rows of (time, value). Values of several PEs in one millisecond are averaged."""
-        rows, begins, _ = self._period.spans("counters", 1)
+        rows, begins, _ = self._period.spans("counters")
         counters = {}
         for name in np.unique(rows[:, 0]):
             own = rows[:, 0] == name

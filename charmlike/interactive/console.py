@@ -9,7 +9,6 @@ from charmlike import Chare, Future, Proxy, charm, coro
 from charmlike.interactive.keyboard import CANCEL, Keyboard
 from charmlike.interactive.statements import SPREAD, Statement, Statements, remember_source
 from charmlike.runtime.codec.definitions import script_names
-from charmlike.runtime.control.waves import Stillness
 from charmlike.runtime.pe import Pe
 from charmlike.runtime.sync.futures import fulfil
 from charmlike.runtime.tracebacks import format_error
@@ -150,7 +149,7 @@ class Console(Chare):
         complain(report)
         if error is not None or self._foreground is None:
             return
-        self.pe.quiescence.stillness = Stillness()  # a count that is under way predates what follows
+        self.pe.quiescence.forget_counts()  # a count that is under way predates what follows
         awaited = self._foreground.awaited
         if type(awaited) is Future:
             complain("The statement goes on without that value.")

@@ -47,6 +47,7 @@ class Job:
         self.items = items
         self.chunksize = chunksize
         self.lanes = lanes
+        self.on_several_hosts = len(set(lanes)) > 1
         self.each = each
         self.dealt = 0
         self.size = self.missing = len(items)
@@ -69,7 +70,7 @@ class Job:
 
     def draft(self, lane: Lane) -> Draft:
         count = self.size - self.dealt
-        if self.lanes[1:] and self.lanes[1] != self.lanes[0]:
+        if self.on_several_hosts:
             # Hosts cannot steal from each other, so batches shrink towards the end.
             share = max(lane.seats, count * lane.seats // (2 * sum(other.seats for other in self.lanes)))
             count = min(count, share + -share % self.chunksize)

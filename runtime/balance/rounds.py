@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from time import perf_counter
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from charmlike.runtime.balance.barrier import Barrier, forget_loads, measure
 from charmlike.runtime.balance.migration import Migration, Moves
@@ -114,9 +114,7 @@ class Rounds:
         seconds = self.scheduler.load / ticks_per_second
         return Report(len(elements), measures, seconds, background, self.directory.traffic)
 
-    def receive(
-        self, pe: int, number: int, destroyed: int, report: tuple[int, bytes, float, float, None] | None
-    ) -> None:
+    def receive(self, pe: int, number: int, destroyed: int, report: tuple[Any, ...] | None) -> None:
         if number == self.number and self.moves is None:
             self.reports.pop(pe, None)
             if report is not None:

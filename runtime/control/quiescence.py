@@ -4,7 +4,6 @@ import sys
 import threading
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
 
 from charmlike.runtime.chares.proxy import RemoteMethod
 from charmlike.runtime.control.cut import Cut
@@ -52,6 +51,9 @@ class Quiescence:
         self.quick_looks = QUICK_LOOKS
         self.look(self.turn)
 
+    def forget_counts(self) -> None:
+        self.stillness = Stillness()
+
     def look_after(self, seconds: float) -> None:
         self.turn += 1
         turn = self.turn
@@ -72,13 +74,14 @@ class Quiescence:
     def consider(self, samples: Answers) -> None:
         self.counting = False
         was_balanced = self.stillness.balanced
-        if any(sample[4] for sample in samples):  # tasks are held back, so the counts prove nothing
-            self.stillness = Stillness()
+        _, _, timer_counts, thread_names, paused = zip(*samples, strict=True)
+        if any(paused):  # tasks are held back, so the counts prove nothing
+            self.forget_counts()
             still = False
         else:
             still = self.stillness.observe(samples)
-        timers = any(sample[2] for sample in samples)
-        threads: list[Any] = [name for sample in samples for name in sample[3]]
+        timers = any(timer_counts)
+        threads = [name for names in thread_names for name in names]
         could_wake, self.could_wake = self.could_wake, bool(timers or threads)
         self.still_since = (self.still_since or monotonic()) if still and not timers else None
 

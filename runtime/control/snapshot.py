@@ -10,9 +10,8 @@ from charmlike.runtime.chares.collection import Collection, Directory, Form
 from charmlike.runtime.chares.element import Call
 from charmlike.runtime.reductions.team import Team
 from charmlike.runtime.scheduler.tasks import Activation
+from charmlike.runtime.stuck import MOST_NAMES
 from charmlike.runtime.tracebacks import user_frames
-
-NAMES_KEPT = 6
 
 
 class Findings:
@@ -84,7 +83,7 @@ def team_progress(team: Team) -> dict[str, Any]:
     fewest = min(members, default=0)
     slowest: list[str] = []
     for (collection, slot), count in zip(seats, counts, strict=True):
-        if count == fewest and len(slowest) < NAMES_KEPT:
+        if count == fewest and len(slowest) < MOST_NAMES:
             slowest.append(collection.name_of(slot))
     name = team.owner.name if isinstance(team.owner, Collection) else repr(team.owner)
     return {"id": team.id, "name": name, "members": dict(members), "slowest": slowest, "open": len(team.rounds)}
@@ -97,5 +96,5 @@ def sync_progress(barrier: Barrier, findings: Findings) -> dict[str, Any]:
         if element.at_sync and not element.counted:
             findings.add("unsealed", repr(element), "has called AtSync, which waits for ckDoneInserting", [])
     members = {count: number for count, number in enumerate((len(late), barrier.arrived)) if number}
-    slowest = list(map(repr, late[:NAMES_KEPT]))
+    slowest = list(map(repr, late[:MOST_NAMES]))
     return {"id": 0, "name": None, "members": members, "slowest": slowest, "open": barrier.arrived}

@@ -136,8 +136,8 @@ def test_traffic_and_queues(host):
         host.drivers[1].received()
     period = host.read(last=True)
     assert period.traffic.tolist() == [[[0, 10], [0, 0]], [[0, 1000], [0, 0]]]
-    assert period.total("gauges", 2, 2).tolist() == [0, 7]
-    assert period.total("gauges", 3, 2).min() > 10_000
+    assert period.total("gauges", "queued", 2).tolist() == [0, 7]
+    assert period.total("gauges", "kibibytes", 2).min() > 10_000
 
 
 def test_phases_nest_overlap_and_show_while_open(host):
@@ -147,7 +147,7 @@ def test_phases_nest_overlap_and_show_while_open(host):
     with outer:
         inner.__enter__()
         time.sleep(0.02)
-    assert host.read().total("phases", 2, 9)[host.names.id("inner")] >= 17_000
+    assert host.read().total("phases", "micros", 9)[host.names.id("inner")] >= 17_000
     outer.__exit__(None, None, None)
     outer_limit = time.monotonic() - began
     time.sleep(0.02)
@@ -156,10 +156,10 @@ def test_phases_nest_overlap_and_show_while_open(host):
     time.sleep(0.01)
     period = host.read(last=True)
     ids = [host.names.id("outer"), host.names.id("inner")]
-    outer_seconds, inner_seconds = period.total("phases", 2, 9)[ids] / 1e6
+    outer_seconds, inner_seconds = period.total("phases", "micros", 9)[ids] / 1e6
     assert 0.02 <= outer_seconds <= outer_limit + 2e-6
     assert 0.04 <= inner_seconds <= inner_limit + 2e-6
-    assert period.total("phases", 3, 9)[ids].tolist() == [2, 1]
+    assert period.total("phases", "calls", 9)[ids].tolist() == [2, 1]
 
 
 def test_a_flood_of_counters_and_phases_keeps_the_count_and_the_last_value(host):
@@ -167,7 +167,7 @@ def test_a_flood_of_counters_and_phases_keeps_the_count_and_the_last_value(host)
         with host.recorders[0].phase("loop"):
             host.recorders[0].counter("n", number)
     period = host.read(last=True)
-    assert period.total("phases", 3, 1).sum() == 100_000
+    assert period.total("phases", "calls", 1).sum() == 100_000
     assert gather(host.frames, "counters")[-1, 3:].view(np.float64).tolist() == [99_999] * 3
 
 
