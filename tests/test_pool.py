@@ -128,6 +128,10 @@ def test_inputs_and_results_are_private_copies():
         task = pool.Task(grow, [values], ret=True)
         values.clear()
         assert future.get() == [2] * 100 and task.get() == 2
+        items = list(range(1000))
+        future = pool.map_async(square, items)
+        items.clear()
+        assert future.get() == [x * x for x in range(1000)]
         assert [array[-1] for array in pool.map(fill, range(50))] == list(range(50))
 
         large = np.ones(1 << 20)  # a copy for every task at once would not fit

@@ -38,7 +38,7 @@ class Pool:
     ) -> list[Result]:
         """`[func(item) for item in iterable]`, on at most `ncores` PEs. Suspends until all are done."""
         self._scheduler.check_may_wait()
-        results: list[Result] = self._start(checked(func), list(iterable), chunksize, ncores, False).get()
+        results: list[Result] = self._start(checked(func), as_list(iterable), chunksize, ncores, False).get()
         return results
 
     @overload
@@ -72,7 +72,7 @@ class Pool:
         allow_nested: bool = False,
     ) -> Any:
         """A future of what `map` would return or, with `multi_future`, a future for each item."""
-        return self._start(checked(func), list(iterable), chunksize, ncores, multi_future)
+        return self._start(checked(func), as_list(iterable), chunksize, ncores, multi_future)
 
     def submit(
         self, iterable: Pairs, chunksize: int | None = None, ncores: int = -1, allow_nested: bool = False
@@ -122,6 +122,11 @@ def checked(func: object) -> object:
     if not callable(func):
         raise ArgumentError(f"the pool needs a function to call, not {func!r:.80}")
     return func
+
+
+def as_list(items: Iterable[Item]) -> list[Item]:
+    """A list needs no copy, as a job has captured its items when it has started."""
+    return items if type(items) is list else list(items)
 
 
 def checked_pairs(pairs: Pairs) -> list[Any]:

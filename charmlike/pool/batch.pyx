@@ -105,7 +105,8 @@ cdef class Publisher:
         if plan.shape != SUBMIT:
             writer.write_value(self.functions.reference(function))
         for index in range(count):
-            item = items[start + index]
+            with cython.boundscheck(True):  # it may be the caller's own list, which pickling or a thread can change
+                item = items[start + index]
             if plan.shape == SUBMIT:
                 function, item = item
                 if id(function) not in written:

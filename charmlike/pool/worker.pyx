@@ -252,9 +252,7 @@ cdef class Shift(Activation):
         self.function = batch.function(index)
         self.activity = self.function.activity
         self.may_suspend = self.function.is_coro
-        argument = batch.argument(index)
-        args = (self.function.call, *<tuple>argument) if batch.plan.shape == SINGLE else (self.function.call, argument)
-        result = self.worker.scheduler.call(self, "call", operator, args, None)
+        result = self.call(batch.argument(index))
         try:
             if batch.plan.shape != SINGLE:
                 self.add_result(index, result)
@@ -263,6 +261,21 @@ cdef class Shift(Activation):
         except ArgumentError as error:
             raise ArgumentError(f"{self.function.name} returned a result that cannot be pickled: {error}") from None
         return 0
+
+    cdef inline object call(self, object argument):
+        cdef Scheduler scheduler = self.worker.scheduler
+        if self.batch.plan.shape == SINGLE:
+            return scheduler.call(self, "call", operator, (self.function.call, *<tuple>argument), None)
+        if self.may_suspend:
+            return scheduler.call(self, "call", operator, (self.function.call, argument), None)
+        # The same without the tuple and the look-up by name, which take as long as a tiny task.
+        scheduler.running = self
+        scheduler.recorder.start(self.activity)
+        try:
+            return self.function.call(argument)
+        finally:
+            scheduler.stop_clock(self)
+            scheduler.running = None
 
     cdef int add_result(self, uint64_t index, object result) except -1:
         if self.results is not None and header_of(self.results).slot + header_of(self.results).method != index:
