@@ -92,7 +92,7 @@ class Checkpoints:
             if problems := (yield from self.save_in(folder, resumes, busy)):
                 listed = "; ".join(problems[:4]) + (f"; and {len(problems) - 4:,} more" if len(problems) > 4 else "")
                 failure = f"The checkpoint in {folder} failed, and what was there is unchanged: {listed}"
-                self.services.tell([requests[0][3]], self.note_failure, failure)
+                self.services.tell(sorted({pe for _, _, _, pe in requests}), self.note_failure, failure)
                 yield from self.cut.land()
                 return
             self.ending.supervisor.checkpointed(folder)

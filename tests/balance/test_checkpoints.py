@@ -337,6 +337,28 @@ def test_a_failure_outside_the_entry_ends_the_job():
     assert "'guard'" in report and "saved failed" in report
 
 
+def test_a_failure_reaches_everyone_who_shared_the_checkpoint():
+    report = failure("""
+        def meet(mine, theirs):
+            open(mine, "w").close()
+            while not os.path.exists(theirs):
+                time.sleep(0.001)
+
+        def take(self):
+            self.guard = threading.Lock()
+            meet("running", "asking")
+            charm.checkpoint("saved")
+
+        def main(args):
+            worker = Chare(Worker, onPE=1)
+            where(worker)
+            worker.do(take)
+            meet("asking", "running")
+            error_of(charm.checkpoint, "saved")
+    """)
+    assert "'guard'" in report and "raised nothing" not in report
+
+
 def test_a_method_that_waits_after_asking_is_named():
     report = failure("""
         def take(self):
