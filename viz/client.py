@@ -59,5 +59,11 @@ def history(job_id: str, decoder: Decoder, ms: int, wait: float, timeout: float)
         raise ProfileError(f"job {job_id} ended before it had answered")
 
 
+def check_admitted(job_id: str, decoder: Decoder) -> None:
+    """At the end of a stream. A job turns a viewer away by sending nothing."""
+    if not decoder.opened:
+        raise ProfileError(f"job {job_id} has ended, or has too many viewers already")
+
+
 def stack(job_id: str, pe: int) -> str:
     return b"".join(ask(job_id, {"want": "stack", "pe": pe})).decode(errors="replace")

@@ -102,13 +102,14 @@ def top(options: argparse.Namespace) -> None:
     if options.once or _is_file(options.source) or not console.is_terminal:
         console.print(terminal.top(_digest(options.source), None))
         return
-    digest, drawn = Digest(), 0.0
+    job_id, digest, drawn = _job_id(options.source), Digest(), 0.0
     with Live(console=console, screen=True, auto_refresh=False) as screen:
-        for data in client.ask(_job_id(options.source), {"want": "stream"}, timeout=None):
+        for data in client.ask(job_id, {"want": "stream"}, timeout=None):
             digest.extend(digest.decoder.feed(data))
             if digest.history.end and time.monotonic() - drawn >= TOP_SECONDS:
                 screen.update(terminal.top(digest, console.height), refresh=True)
                 drawn = time.monotonic()
+    client.check_admitted(job_id, digest.decoder)
     digest.live = False
     console.print(terminal.top(digest, console.height))
 

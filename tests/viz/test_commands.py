@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -17,6 +18,7 @@ from programs import CHANNEL, DUTY_CYCLES, LOPSIDED, PING_PONG
 
 from charmlike import viz
 from charmlike.viz import client, commands
+from charmlike.viz.endpoint import MAX_STREAMS
 from charmlike.viz.frame import IDLE, Frame, Names
 from charmlike.viz.job import JobInfo
 
@@ -105,6 +107,15 @@ def test_the_guides_filter_and_sink_work_on_a_real_job(tmp_path):
     assert run_job(source, cwd=tmp_path, files={"mine.py": plugins}, env=env).stderr == ""
     [log] = tmp_path.glob("sleepers-*.txt")
     assert log.read_text().splitlines()[0] == "0 2"
+
+
+def test_top_says_when_a_job_has_too_many_viewers(command, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # so that it takes its output for a terminal
+    with start_job(LOPSIDED, args=[-1]) as job, ExitStack() as streams:
+        job_id = job_id_of(job)
+        for _ in range(MAX_STREAMS):
+            assert streams.enter_context(client.connect(job_id, {"want": "stream"})).recv(1)
+        assert "too many viewers" in command("top", job_id, status=1)
 
 
 UNRULY = """

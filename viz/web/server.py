@@ -59,8 +59,7 @@ class Viewer:
                             backlog.add(frame)
         finally:
             writer.close()
-        if not self._digest.decoder.opened:
-            raise ProfileError(f"job {self._job_id} has ended, or has too many viewers already")
+        client.check_admitted(str(self._job_id), self._digest.decoder)
         self._digest.live, self._summary = False, None
         self._opened.set()
         for backlog in self._backlogs:
