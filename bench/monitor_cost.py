@@ -16,7 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from charmlike.runtime.profile.recorder import Driver, Recorder
+from charmlike.runtime.profile.driver import Driver
+from charmlike.runtime.profile.recorder import Recorder
 from charmlike.viz import client
 
 CHARMLIKE = [sys.executable, "-m", "charmlike"]

@@ -13,10 +13,13 @@ PAYLOADS = (
     "floats-and-enum counter-1000 defaultdict-1000 ordered-dict deque-1000 big-int date range arrays-1000 "
     "structured-array"
 )
-CALLS = "keywords strided coroutines when-100000 futures iwait-1000 indexes-3d quiescence timers"
+CALLS = (
+    "keywords strided coroutines when-100000 when-general-500 when-and-500 wait futures fan-in iwait-futures "
+    "iwait-1000 channel-rows proxies-1000 indexes-3d quiescence timers remote-code"
+)
 COLLECTIVES = (
     "allreduce-2d gather custom-reducer list-sum section-sum broadcast-small broadcast-results array-creation "
-    "insertion split"
+    "insertion split slicing array-max logical gather-arrays group-creation local-branch"
 )
 CASES = [
     *(Case(name, "calls", BOTH) for name in PAYLOADS.split()),

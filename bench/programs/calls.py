@@ -8,6 +8,7 @@ from timing import api, start
 
 charm, Chare, Array, Future, Channel = api.charm, api.Chare, api.Array, api.Future, api.Channel
 coro, when = api.coro, api.when
+charm.options.remote_exec = True
 
 
 class Player(Chare):
@@ -32,6 +33,9 @@ class Player(Chare):
     def bounce_in_coroutine(self, hops):
         self.other.bounce_in_coroutine(hops - 1) if hops else self.done(0)
 
+    def give(self, future, number):
+        future.send(number)
+
     def twice(self, number):
         return 2 * number
 
@@ -42,9 +46,43 @@ class Player(Chare):
             self.turn = 0
             self.done(turn)
 
-    def play_backwards(self, count):
+    def play_backwards(self, count, method):
+        play = getattr(self.other, method)
         for turn in reversed(range(count)):
-            self.other.play(turn, count - 1)
+            play(turn, count - 1)
+
+    @when("self.turn >= turn")
+    def play_when_due(self, turn, last):
+        Player.play(self, turn, last)
+
+    @when("self.done is not None and self.turn == turn")
+    def play_if_met(self, turn, last):
+        Player.play(self, turn, last)
+
+    def advance(self):
+        self.turn += 1
+
+    @coro
+    def await_turns(self, count):
+        self.turn = 0
+        for self.wanted in range(1, count + 1):
+            self.other.call_back()
+            self.wait("self.turn == self.wanted")
+        self.done(self.turn)
+
+    def call_back(self):
+        self.other.advance()
+
+    @coro
+    def trade_rows(self, rounds, leads=True):
+        channel = Channel(self, remote=self.other)
+        if leads:
+            self.other.trade_rows(rounds, False)
+        for step in range(rounds):
+            channel.send(step, self.grid[step % 64])
+            _, row = channel.recv()
+        if leads:
+            self.done(row.sum())
 
     def open(self, count):
         self.channels = [Channel(self, remote=self.other) for _ in range(count)]
@@ -96,6 +134,52 @@ def many_futures(count=5000):
         futures = [second.twice(number, ret=True) for number in range(count)]
         assert sum(future.get() for future in futures) == count * (count - 1)
         return count
+
+    return run
+
+
+def fan_in(count=5000):
+    first, second = pair()
+
+    def run():
+        total = Future(count)
+        for number in range(count):
+            (first, second)[number % 2].give(total, number)
+        assert sum(total.get()) == count * (count - 1) // 2
+        return count
+
+    return run
+
+
+def iwait_futures(count=5000):
+    _, second = pair()
+
+    def run():
+        futures = [second.twice(number, ret=True) for number in range(count)]
+        assert sum(future.get() for future in charm.iwait(futures)) == count * (count - 1)
+        return count
+
+    return run
+
+
+def proxies(count=1000, rounds=10):
+    sites, (_, second) = Array(Site, (10, 10, 10)), pair()
+    named = [sites[number // 100, number // 10 % 10, number % 10] for number in range(count)]
+
+    def run():
+        for _ in range(rounds):
+            assert len(second.twice(named, ret=True).get()) == 2 * count
+        return rounds
+
+    return run
+
+
+def remote_code(rounds=500):
+    def run():
+        for number in range(rounds):
+            charm.thisProxy.updateGlobals({"setting": number}, awaitable=True).get()
+            assert charm.thisProxy[charm.numPes() - 1].eval("setting + 1", ret=True).get() == number + 1
+        return rounds
 
     return run
 
@@ -153,7 +237,15 @@ start(
         "keywords": lambda: volley("bounce_by_keyword", 20_000, [], 20_000),
         "strided": lambda: volley("bounce_column", 5000, [None], 64),
         "coroutines": lambda: volley("bounce_in_coroutine", 10_000, [], 0),
-        "when-100000": lambda: volley("play_backwards", 100_000, [], 99_999),
+        "when-100000": lambda: volley("play_backwards", 100_000, ["play"], 99_999),
+        "when-general-500": lambda: volley("play_backwards", 500, ["play_when_due"], 499),
+        "when-and-500": lambda: volley("play_backwards", 500, ["play_if_met"], 499),
+        "wait": lambda: volley("await_turns", 5000, [], 5000),
+        "channel-rows": lambda: volley("trade_rows", 5000, [], 64),
+        "fan-in": fan_in,
+        "iwait-futures": iwait_futures,
+        "proxies-1000": proxies,
+        "remote-code": remote_code,
         "futures": many_futures,
         "iwait-1000": iwait_channels,
         "indexes-3d": indexes,

@@ -112,6 +112,38 @@ def splitting(size=1000, rounds=5):
     return run
 
 
+def slicing(rounds=20):
+    members = Array(Member, (40, 40))
+
+    def run():
+        for row in range(rounds):
+            assert sum(members[row : row + 4, 10:30].number(ret=True).get()) == 80
+        return rounds
+
+    return run
+
+
+def group_creation(rounds=200):
+    def run():
+        for _ in range(rounds):
+            Group(Member, args=[created := Future()])
+            created.get()
+        return rounds
+
+    return run
+
+
+def local_branch(count=50_000):
+    members = Group(Member)
+    charm.awaitCreation(members)
+
+    def run():
+        assert sum(members.ckLocalBranch().number() for _ in range(count)) == count
+        return count
+
+    return run
+
+
 def quarter(member):
     return member.thisIndex[0] % 4
 
@@ -124,6 +156,9 @@ start(
         "gather": lambda: reduction(1000, (1, "a"), "gather", lambda got: len(got) == 1000, 10),
         "custom-reducer": lambda: reduction(1000, "word", "longest", lambda got: got == "word", 10),
         "list-sum": lambda: reduction(1000, [1, 2, 3], "sum", lambda got: got[2] == 3000, 10),
+        "array-max": lambda: reduction(200, np.arange(1000.0), "max", lambda got: got[999] == 999, 10),
+        "logical": lambda: reduction(1000, True, "logical_and", bool, 10),
+        "gather-arrays": lambda: reduction(200, np.ones(500), "gather", lambda got: len(got) == 200, 10),
         "section-sum": lambda: reduction(1000, 1, "sum", lambda got: got == 500, 10, halved=True),
         "broadcast-small": lambda: broadcast("abc", 2000 // charm.numPes()),
         "broadcast-16MB": lambda: broadcast(np.ones(1 << 21), 4),
@@ -131,5 +166,8 @@ start(
         "array-creation": creation,
         "insertion": insertion,
         "split": splitting,
+        "slicing": slicing,
+        "group-creation": group_creation,
+        "local-branch": local_branch,
     }
 )

@@ -12,6 +12,7 @@ cdef class Method:
     cdef uint32_t activity  # 0 until it first runs
     cdef bint is_coro
     cdef readonly object condition
+    cdef object test  # the condition's
     cdef Py_ssize_t fewest  # positional arguments, when there are no keywords
     cdef Py_ssize_t most
     cdef tuple positional

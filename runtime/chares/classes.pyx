@@ -71,6 +71,7 @@ cdef class Method:
         function = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
         self.is_coro = is_coro(member) or is_coro(function)
         self.condition = condition_of(member) or condition_of(function)
+        self.test = None if self.condition is None else self.condition.test
         self.most = PY_SSIZE_T_MAX
         self.positional = ()
         self.named = self.required = frozenset()

@@ -13,18 +13,11 @@ from charmlike.runtime.chares.element import hold_calls_with
 from charmlike.runtime.chares.marks import compile_test
 
 
-cdef bint may_go(Call call) except -1:
-    try:
-        return call.passes()
-    except Exception:
-        return True  # the call will meet the error itself, and report it as its own
-
-
 @cython.final
 @cython.no_gc
 cdef class HeldCalls(Holding):
     cdef Element element
-    cdef dict by_value  # for `self.attribute == parameter`: by attribute, by the parameter's value, the calls in order
+    cdef dict by_value  # those that need `self.attribute == parameter`: by attribute, and by the parameter's value
     cdef list others
     cdef list waits
     cdef uint64_t serial
@@ -85,26 +78,21 @@ cdef class HeldCalls(Holding):
         cdef Call call, oldest = None
         cdef dict queues
         for attribute, queues in self.by_value.items():
-            value = getattr(self.element.chare, attribute, MISSING)
-            if value is MISSING or not is_hashable(value):
-                value = next_matching(queues)
-            queue = queues.get(value)
-            if queue is not None and (oldest is None or (<Call>queue[0]).serial < oldest.serial) and may_go(queue[0]):
-                oldest, found = queue[0], (attribute, value)
-        cdef Py_ssize_t at
-        for at in range(len(self.others)):
-            call = <Call>self.others[at]
-            if oldest is not None and oldest.serial < call.serial:
-                break
-            if may_go(call):
-                del self.others[at]
-                return call
+            value = current_value(self.element.chare, attribute)
+            for key in queues if value is UNKNOWN else (value,):
+                call = first_to_go(queues.get(key, ()), oldest)
+                if call is not None:
+                    oldest, found = call, (attribute, key)
+        call = first_to_go(self.others, oldest)
+        if call is not None:
+            self.others.remove(call)
+            return call
         if oldest is not None:
-            attribute, value = found
+            attribute, key = found
             queues = self.by_value[attribute]
-            del queues[value][0]
-            if not queues[value]:
-                del queues[value]
+            queues[key].remove(oldest)
+            if not queues[key]:
+                del queues[key]
                 if not queues:
                     del self.by_value[attribute]
         return oldest
@@ -123,18 +111,33 @@ cdef class HeldCalls(Holding):
         return f"a condition of {self.element}"
 
 
-cdef object MISSING = object()
+cdef object UNKNOWN = object()
 
 
 def serial_of(Call call):
     return call.serial
 
 
-cdef object next_matching(dict queues):
-    for value, queue in queues.items():
-        if may_go(queue[0]):
-            return value
-    return MISSING
+cdef object current_value(object chare, str attribute):
+    """UNKNOWN if calls cannot be looked up by it."""
+    try:
+        value = getattr(chare, attribute)
+    except Exception:
+        return UNKNOWN
+    return value if is_hashable(value) else UNKNOWN
+
+
+cdef Call first_to_go(object calls, Call rival):
+    """The first that can run, unless the rival is older."""
+    for call in calls:
+        if rival is not None and rival.serial < (<Call>call).serial:
+            break
+        try:
+            if (<Call>call).passes():
+                return <Call>call
+        except Exception:
+            return <Call>call  # it will meet the error itself, and report it as its own
+    return None
 
 
 cdef bint is_hashable(object value) except -1:

@@ -3,12 +3,12 @@
 cimport cython
 from cpython.object cimport PyObject_GenericSetAttr
 
-
 from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
 from charmlike.runtime.chares.heaviest cimport Heaviest
 from charmlike.runtime.chares.proxy cimport element_proxy
 from charmlike.runtime.codec.tags cimport NONE
 from charmlike.runtime.codec.writer cimport NEEDS_PICKLE, Writer
+from charmlike.runtime.platform.calling cimport PyObject_Vectorcall, call_with
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.sync.futures cimport ENDS_LOAN
 
@@ -142,13 +142,7 @@ cdef class Call(Activation):
         return self.succeed(result) if self.reply or self.tally is not None else 0
 
     cdef bint passes(self) except -1:
-        cdef Py_ssize_t count = len(self.args)
-        if self.keywords is None:
-            return self.method.condition.test(self.element.chare, *self.args)
-        count -= len(self.keywords)
-        return self.method.condition.test(
-            self.element.chare, *self.args[:count], **dict(zip(self.keywords, self.args[count:]))
-        )
+        return call_with(self.method.test, self.element.chare, self.args, self.keywords, PyObject_Vectorcall)
 
     cdef void paused(self, uint64_t ticks) noexcept:
         self.element.load += ticks

@@ -1,7 +1,7 @@
 """The decorators that say how a method is to be run."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
@@ -15,7 +15,7 @@ TAKES_MORE_POSITIONS, TAKES_MORE_KEYWORDS = 0x04, 0x08  # flags of a code object
 class Condition(NamedTuple):
     text: str
     test: Callable[..., object]  # takes the method's arguments
-    # For the form `self.attribute == parameter`:
+    # If it needs `self.attribute == parameter`:
     attribute: str | None
     parameter: str | None
     position: int
@@ -69,11 +69,25 @@ def compile_condition(text: str, method: FunctionType) -> Condition:
     test = eval(compile_test(text, ", ".join(parameters)), method.__globals__)
     test.__defaults__, test.__kwdefaults__ = method.__defaults__, method.__kwdefaults__
 
-    left, _, right = (side.strip() for side in text.partition("=="))
-    for attribute, parameter in ((left, right), (right, left)):
-        if re.fullmatch(r"self\.\w+", attribute) and parameter in positional[1:]:
-            return Condition(text, test, attribute.removeprefix("self."), parameter, positional.index(parameter) - 1)
+    for attribute, parameter in needed_equalities(text):
+        if parameter in positional[1:]:
+            return Condition(text, test, attribute, parameter, positional.index(parameter) - 1)
     return Condition(text, test, None, None, 0)
+
+
+def needed_equalities(text: str) -> Iterator[tuple[str, str]]:
+    """The attribute and name of each `self.attribute == name` without which the expression is false."""
+    import ast  # most programs have no condition
+
+    terms = [ast.parse(f"(\n{text}\n)", mode="eval").body]
+    for term in terms:
+        match term:
+            case ast.BoolOp(ast.And(), parts):
+                terms += parts
+            case ast.Compare(ast.Attribute(ast.Name("self"), attribute), [ast.Eq()], [ast.Name(name)]):
+                yield attribute, name
+            case ast.Compare(ast.Name(name), [ast.Eq()], [ast.Attribute(ast.Name("self"), attribute)]):
+                yield attribute, name
 
 
 @lru_cache(maxsize=1024)

@@ -20,8 +20,10 @@ cdef extern from "Python.h":
         unsigned long tp_flags
     unsigned long Py_TPFLAGS_HAVE_VECTORCALL
     object PyVectorcall_Call(object function, object args, object keywords)
+    object PyMethod_New(object function, object instance)
 
 cdef void* caller = NULL
+cdef str LOCAL_BRANCH = "ckLocalBranch"
 cdef RemoteMethod last_remote = RemoteMethod.__new__(RemoteMethod)  # used again if nothing else refers to it
 cdef frozenset OWN_NAMES = frozenset({"ckInsert", "ckDoneInserting", "ckLocalBranch", "issec", "section"})
 
@@ -42,6 +44,8 @@ cdef class Proxy(Encodable):
                 method = self.collection.chare_class.methods.get(name)
             if method is not None:
                 return remote_method(self, <Method>method, <str>name)
+            if name is LOCAL_BRANCH:  # programs call it in their inner loops
+                return PyMethod_New(local_branch, self)
         return attribute(self, name)
 
     def __getitem__(self, index):
@@ -84,9 +88,12 @@ cdef class Proxy(Encodable):
 
     def ckLocalBranch(self):
         """This PE's member of a group, or None if it has none."""
-        if self.collection.form != GROUP:
+        cdef Collection collection = self.collection
+        if collection.form != GROUP:
             raise CharmlikeError(f"only a group has a local branch, and {self!r} is not one")
-        return self.collection.directory.creator.local_member(self.collection.id)
+        element = collection.elements.get(collection.scheduler.post.pe)
+        chare = None if element is None else element.chare
+        return collection.directory.creator.local_member(collection.id) if chare is None else chare
 
     @property
     def issec(self):
@@ -105,6 +112,9 @@ cdef class Proxy(Encodable):
             if self.collection.is_wide(self.slot):
                 writer.write_text(" ".join(map(str, self.collection.index_of(self.slot))))
         return 0
+
+
+cdef object local_branch = Proxy.ckLocalBranch
 
 
 cdef bint has_slice(object index) except -1:

@@ -2,15 +2,14 @@
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
-from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from libc.stdint cimport uint8_t, uint32_t
-from libc.stdlib cimport calloc, free, malloc, realloc
-from libc.string cimport memcmp, memcpy, strcpy
+from libc.string cimport memcmp, memcpy
 
+from charmlike.runtime.codec.ownership cimport hand_over
 from charmlike.runtime.transport.base cimport reserve
-from charmlike.runtime.transport.heap cimport LINE, Block, Heap, contents, copy_bulk
+from charmlike.runtime.transport.heap cimport Block, contents, copy_bulk
 
 import pickle
 import sys
@@ -22,18 +21,6 @@ cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyArray_Descr:
         char byteorder
         int type_num
-    ctypedef struct PyArrayObject_fields:
-        PyObject* mem_handler
-    ctypedef struct PyDataMemAllocator:
-        void* ctx
-        void* (*malloc)(void* ctx, size_t size) noexcept
-        void* (*calloc)(void* ctx, size_t count, size_t size) noexcept
-        void* (*realloc)(void* ctx, void* data, size_t size) noexcept
-        void (*free)(void* ctx, void* data, size_t size) noexcept
-    ctypedef struct PyDataMem_Handler:
-        char name[127]
-        uint8_t version
-        PyDataMemAllocator allocator
     enum:
         NPY_INT64, NPY_DOUBLE, NPY_CLONGDOUBLE, NPY_HALF, NPY_NTYPES_LEGACY
         NPY_MAXDIMS, NPY_LIST_PICKLE, NPY_KEEPORDER
@@ -50,7 +37,6 @@ cdef extern from "numpy/arrayobject.h":
     npy_intp* PyArray_DIMS(PyArrayObject* array)
     npy_intp PyArray_ITEMSIZE(PyArrayObject* array)
     void* PyArray_DATA(PyArrayObject* array)
-    void PyArray_ENABLEFLAGS(PyArrayObject* array, int flags)
     int PyArray_CopyInto(PyArrayObject* target, PyArrayObject* source) except -1
     object PyArray_NewCopy(PyArrayObject* array, int order)
     object PyArray_NewFromDescr(
@@ -301,62 +287,3 @@ cdef inline uint32_t read_uint32(char** cursor) noexcept:
     memcpy(&number, cursor[0], 4)
     cursor[0] += 4
     return number
-
-
-# An array in a block owns its data like any other, and can be resized: it has a NumPy memory handler that knows blocks.
-
-cdef class Handler:
-    cdef PyDataMem_Handler functions
-    cdef Heap heap
-    cdef object capsule
-
-    def __cinit__(self, Heap heap):
-        self.heap = heap
-        strcpy(self.functions.name, b"charmlike")
-        self.functions.version = 1
-        self.functions.allocator = PyDataMemAllocator(<void*>heap, allocate, allocate_zeros, reallocate, deallocate)
-        self.capsule = PyCapsule_New(&self.functions, b"mem_handler", NULL)
-
-
-cdef dict handlers = {}
-
-
-cdef int hand_over(object array, Heap heap) except -1:
-    cdef Handler handler = handlers.get(heap)
-    if handler is None:
-        handler = handlers[heap] = Handler(heap)
-    Py_INCREF(handler.capsule)
-    (<PyArrayObject_fields*>array).mem_handler = <PyObject*>handler.capsule
-    PyArray_ENABLEFLAGS(<PyArrayObject*>array, NPY_ARRAY_OWNDATA)
-    return 0
-
-
-cdef inline Block* block_of(Heap heap, void* data) noexcept:
-    return <Block*>(<char*>data - LINE) if heap.base <= <char*>data < heap.base + heap.span else NULL
-
-
-cdef void* allocate(void* heap, size_t size) noexcept:
-    return malloc(size)
-
-
-cdef void* allocate_zeros(void* heap, size_t count, size_t size) noexcept:
-    return calloc(count, size)
-
-
-cdef void* reallocate(void* heap, void* data, size_t size) noexcept:
-    cdef Block* block = block_of(<Heap>heap, data)
-    if block == NULL:
-        return realloc(data, size)
-    cdef void* moved = malloc(size)
-    if moved != NULL:
-        memcpy(moved, data, min(size, block.size))
-        (<Heap>heap).give_back(block)
-    return moved
-
-
-cdef void deallocate(void* heap, void* data, size_t size) noexcept:
-    cdef Block* block = block_of(<Heap>heap, data)
-    if block == NULL:
-        free(data)
-    else:
-        (<Heap>heap).give_back(block)

@@ -20,6 +20,8 @@ cdef enum:
     # Two readings of the processor's clock that are further apart than this had an interruption between them.
     CLOSE_TICKS = 1000
 
+cdef tuple OWN_ACTIVITIES = ("idle", "overhead", "unknown", "other")
+
 
 cdef uint64_t monotonic_nanos() noexcept:
     cdef timespec time
@@ -44,6 +46,16 @@ cdef int write_name(char* slot, str name) except -1:
     return 0
 
 
+cdef uint32_t add_activity(Recorder recorder, str name) except? 0:
+    cdef uint64_t new = recorder.page.activities_written
+    if new == MAX_ACTIVITIES:
+        return OTHER
+    write_name(recorder.page.activity_names[new], name)
+    recorder.activities[name] = new
+    store_release(&recorder.page.activities_written, new + 1)
+    return new
+
+
 @cython.final
 cdef class Recorder:
     """Sizes and maps `fd`, an empty memfd, and keeps in it where this PE's time goes."""
@@ -59,8 +71,8 @@ cdef class Recorder:
         self.page.pes = pes
         self.page.pid = os.getpid()
         self.activities, self.phases, self.counters = {}, {}, {}
-        for name in ("idle", "overhead", "unknown", "other"):
-            self.activity(name)
+        for name in OWN_ACTIVITIES:
+            add_activity(self, name)
 
         monotonic_nanos()  # the first call faults pages in, which would skew the calibration
         cdef uint64_t nanos = read_both_clocks(&self.first_ticks)
@@ -81,15 +93,9 @@ cdef class Recorder:
     cpdef uint32_t activity(self, str name):
         """The id for `name`. Past 1,024 names, that of "other"."""
         known = self.activities.get(name)
-        if known is not None:
-            return known
-        cdef uint64_t new = self.page.activities_written
-        if new == MAX_ACTIVITIES:
-            return OTHER
-        write_name(self.page.activity_names[new], name)
-        self.activities[name] = new
-        store_release(&self.page.activities_written, new + 1)
-        return new
+        if known is None:
+            return add_activity(self, name)
+        return known if <uint32_t>known > OTHER else self.activity(f"{name}()")  # a user's function named idle is work
 
     cdef void calibrate(self, uint64_t at_ticks, uint64_t at_nanos) noexcept:
         if at_ticks > self.first_ticks:
@@ -239,54 +245,3 @@ cdef class Phase(Label):
         sample.inside = self.depth > 0
         sample.value += (<int>sample.inside - was_inside) * <double>(BIN_NANOS - nanos % BIN_NANOS)
         return sample
-
-
-@cython.final
-cdef class Driver:
-    """The scheduler's side of a Recorder, for Python code such as tests and benchmarks."""
-
-    cdef Recorder recorder
-
-    def __cinit__(self, Recorder recorder not None):
-        self.recorder = recorder
-
-    def start(self, str name):
-        self.recorder.start(self.recorder.activity(name))
-
-    def resume(self, str name):
-        self.recorder.resume(self.recorder.activity(name))
-
-    def stop(self):
-        return self.recorder.stop()
-
-    def idle(self):
-        self.recorder.idle()
-
-    def wake(self):
-        self.recorder.wake(ticks())
-
-    def sent(self, size_t pe, size_t nbytes):
-        if pe >= self.recorder.page.pes:
-            raise ValueError(f"the job has no PE {pe}")
-        self.recorder.sent(pe, nbytes)
-
-    def received(self):
-        self.recorder.received()
-
-    @staticmethod
-    def clock_readings(size_t count):
-        """Only read the clock, which is the least that recording could cost."""
-        cdef uint64_t last = 0
-        for _ in range(count):
-            last ^= ticks()
-        return last
-
-    def messages(self, str name, size_t count):
-        """Record `count` empty methods that each send one message to this PE."""
-        cdef Recorder recorder = self.recorder
-        cdef uint32_t activity = recorder.activity(name)
-        for _ in range(count):
-            recorder.received()
-            recorder.start(activity)
-            recorder.sent(recorder.pe, 64)
-            recorder.stop()

@@ -13,6 +13,7 @@ from charmlike.runtime.codec.arrays cimport (
     numpy_kind,
     small_numbers_as_array,
 )
+from charmlike.runtime.codec.codec cimport is_atom
 from charmlike.runtime.codec.reader cimport Decoder, Reader, read, read_count
 from charmlike.runtime.codec.writer cimport Writer
 
@@ -34,7 +35,7 @@ cdef inline bint is_number(object value) noexcept:
 
 
 cdef bint is_array(object value) except -1:
-    return "numpy" in modules and isinstance(value, modules["numpy"].ndarray)
+    return not is_atom(value) and "numpy" in modules and isinstance(value, modules["numpy"].ndarray)
 
 
 @cython.final
@@ -68,6 +69,8 @@ cdef class Combiner(Encodable):
         if self.operation == GATHER or self.operation == CUSTOM:
             return [codec.capture(data)]
         if self.operation <= MIN and is_number(data):
+            return data
+        if self.operation >= LOGICAL_AND and type(data) is bool:
             return data
         return self.capture_numbers(data, codec)
 

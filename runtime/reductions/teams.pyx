@@ -8,9 +8,11 @@ cimport cython
 
 from charmlike.runtime.chares.collection cimport SINGLES, SPARSE
 from charmlike.runtime.chares.proxy cimport PART, WHOLE, Proxy, RemoteMethod, section_proxy, whole_proxy
+from charmlike.runtime.codec.arrays cimport PLAIN_ARRAY, are_alike, numpy_kind
+from charmlike.runtime.codec.codec cimport is_atom
 from charmlike.runtime.codec.writer cimport Writer
-from charmlike.runtime.reductions.reducers cimport GATHER, NOP, as_combiner
-from charmlike.runtime.reductions.team cimport JOIN
+from charmlike.runtime.reductions.reducers cimport GATHER, MIN, NOP, SUM, as_combiner
+from charmlike.runtime.reductions.team cimport JOIN, Round
 from charmlike.runtime.scheduler.message cimport CONTRIBUTION, PARTIAL, header_of
 from charmlike.runtime.sync.futures cimport Future
 
@@ -45,7 +47,8 @@ cdef class Teams(Handler):
             section = self.checked_section(element, section)
         if combiner.pre is not None:
             data = combiner.pre(data, element.chare)
-        value = combiner.capture(data, self.post.codec)
+        cdef bint needs_no_copy = section is None and is_folded_at_once(self, element, combiner, data)
+        value = data if needs_no_copy else combiner.capture(data, self.post.codec)
         if combiner.operation == GATHER:
             value = [(element.order_key(section is not None and len(section.collections) > 1), value[0])]
         self.post.begin_turn()
@@ -237,6 +240,19 @@ cdef class Teams(Handler):
         except Exception as error:
             error.add_note(f"In a reduction over {getattr(team.owner, 'name', team.owner)}")
             raise
+
+
+cdef inline bint is_folded_at_once(Teams teams, Element element, Combiner reducer, object data) except -1:
+    """Whether it is an array that will go straight into a total like itself."""
+    if is_atom(data) or not SUM <= reducer.operation <= MIN or teams.post.turn_holder or teams.post.gate is not None:
+        return False
+    if element.rank < 0 or not element.counted or element.seats is not None or element.unseated is not None:
+        return False
+    cdef Team team = <Team>teams.table.get(element.collection.id)
+    cdef Round round = None if team is None else <Round>team.rounds.get(team.counts[element.rank])
+    if round is None or round.folded != element.rank:
+        return False
+    return are_alike(round.total, data) and numpy_kind(data) == PLAIN_ARRAY
 
 
 cdef bint is_destroyed(Collection collection, uint64_t slot) except -1:

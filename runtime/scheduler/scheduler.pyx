@@ -8,12 +8,11 @@ switch, and neither does one whose answer is the next thing to arrive.
 cimport cython
 from cpython.contextvars cimport PyContext_CopyCurrent, PyContext_Enter, PyContext_Exit
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
-from cpython.tuple cimport PyTuple_GET_ITEM
 
+from charmlike.runtime.platform.calling cimport PyObject_VectorcallMethod, call_with
 from charmlike.runtime.platform.cpu cimport relax, ticks
 from charmlike.runtime.platform.linux cimport sched_yield
 from charmlike.runtime.scheduler.arenas cimport release_unused_arenas, reuse_arenas
@@ -25,12 +24,7 @@ from greenlet import GreenletExit, getcurrent, greenlet
 
 from charmlike.runtime.errors import CharmlikeError, NotThreadedError
 
-
-cdef extern from "Python.h":
-    object PyObject_VectorcallMethod(object name, PyObject** args, size_t count, PyObject* keywords)
-
 cdef enum:
-    FEW_ARGUMENTS = 12
     SHARED_TURNS = 16
 
 cdef double CHORE_PERIOD = 1e-3
@@ -235,16 +229,6 @@ cdef class Scheduler:
 
     cdef object call(self, Activation activation, object name, object first, tuple args, tuple keywords):
         """Run user code: the named method of `first`. The last of `args` are the values of `keywords`."""
-        cdef PyObject* few[FEW_ARGUMENTS]
-        cdef Py_ssize_t at, count = len(args) + 1
-        cdef PyObject** vector = few
-        if count > FEW_ARGUMENTS:
-            vector = <PyObject**>PyMem_Malloc(count * sizeof(PyObject*))
-            if vector == NULL:
-                raise MemoryError
-        vector[0] = <PyObject*>first
-        for at in range(1, count):
-            vector[at] = PyTuple_GET_ITEM(args, at - 1)
         # Settings such as np.errstate must not leak to the methods that run while a coroutine waits.
         context = PyContext_CopyCurrent() if activation.may_suspend else None
         if context is not None:
@@ -252,16 +236,12 @@ cdef class Scheduler:
         self.running = activation
         self.recorder.start(activation.activity)
         try:
-            if keywords is None:
-                return PyObject_VectorcallMethod(name, vector, count, NULL)
-            return PyObject_VectorcallMethod(name, vector, count - len(keywords), <PyObject*>keywords)
+            return call_with(name, first, args, keywords, PyObject_VectorcallMethod)
         finally:
             self.stop_clock(activation)
             self.running = None
             if context is not None:
                 PyContext_Exit(context)
-            if vector != few:
-                PyMem_Free(vector)
 
     cdef void stop_clock(self, Activation activation) noexcept:
         cdef uint64_t load = self.recorder.stop() * self.measuring

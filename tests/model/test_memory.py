@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from jobs import run_job
 from model.common import Worker, last_pe, on_pes, results
 
 from charmlike import Array, Channel, Chare, Future, Group, Reducer, charm
@@ -26,6 +27,32 @@ def test_a_received_array_acts_like_any_other(pes):
 
     for size in (10, 1000, 300_000):
         assert results(Chare(Worker, onPE=last_pe()), use, np.arange(float(size))) == (True, [1, 1], True)
+
+
+ARENAS = """
+    import resource
+    import psutil
+    from charmlike import charm
+    def faults_in_making(count):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        numbers = None
+        for number in range(count):
+            numbers = [numbers, float(number)]
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+    def main(args):
+        resident = lambda: psutil.Process().memory_info().rss / 2**20
+        start = resident()
+        first, second = faults_in_making(300_000), faults_in_making(300_000)
+        faults_in_making(2_000_000)
+        print(second < first / 10, 50 < resident() - start < 80)
+        while resident() - start > 10:
+            charm.sleep(0.1)
+    charm.start(main)
+"""
+
+
+def test_memory_that_python_frees_is_used_again_up_to_a_bound_and_soon_given_back():
+    assert run_job(ARENAS, 1).lines == ["True True"]
 
 
 LIMITED = """

@@ -197,6 +197,23 @@ def test_data_is_captured_and_left_alone(pes, reducer):
         assert np.array(total.get()).tolist() == np.array(again.get()).tolist() == expected
 
 
+@pytest.mark.parametrize("name", ["sum", "product", "max", "min"])
+def test_one_array_can_be_filled_anew_for_each_contribution(pes, name):
+    def contribute(self, total, number):
+        if not self.args:
+            self.args = (np.empty(300),)
+        self.args[0][:] = np.arange(300) % (self.thisIndex[0] + 2) + number
+        self.reduce(total, self.args[0], getattr(Reducer, name))
+        kept = self.args[0][1] == 1 + number
+        self.args[0].fill(-1)
+        return kept
+
+    elements = Array(Worker, 11)
+    for number in range(1, 4):
+        assert all(results(elements, contribute, total := Future(), number))
+        assert np.array_equal(total.get(), NUMPY[name].reduce([np.arange(300) % n + number for n in range(2, 13)]))
+
+
 def test_each_member_gets_its_own_result(pes):
     def spoil(self):
         total = self.allreduce(np.ones(2), Reducer.sum).get()

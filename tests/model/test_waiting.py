@@ -49,6 +49,22 @@ class Stepper(Worker):
     def peek(self, label, step=0):
         self.note(label)
 
+    @when("step == self.step and (wanted or self.log) and self.looked()")
+    def picky(self, label, step, wanted):
+        self.note(label)
+
+    @when("self.step == step or label == 'any'")
+    def easy(self, label, step):
+        self.note(label)
+
+    def looked(self):
+        self.looks = getattr(self, "looks", 0) + 1
+        return True
+
+    @when("self.looked() and self.step == step")
+    def counted(self, step):
+        self.step += 1
+
     @when("self.missing > 0")
     def broken(self):
         pass
@@ -178,6 +194,24 @@ def test_conditions_see_globals_keywords_and_defaults_and_release_the_oldest_fir
     stepper.set(10)
     stepper.set(0)
     assert stepper.notes(ret=True).get() == ["a", "b", "c", "d", "e", "default"]
+
+
+def test_the_rest_of_a_condition_with_an_equality_in_it_counts_too(pes):
+    stepper = Chare(Stepper)
+    stepper.picky("second", 1, False)
+    stepper.picky("first", 1, True)
+    stepper.easy("third", 1)
+    stepper.set(1)
+    stepper.easy("any", 7)
+    assert stepper.notes(ret=True).get() == ["first", "second", "third", "any"]
+
+
+def test_calls_held_by_an_equality_and_more_are_not_scanned(pes):
+    stepper = Chare(Stepper, onPE=last_pe())
+    for step in reversed(range(1000)):
+        stepper.counted(step)
+    step, looks = results(stepper, lambda self: (self.step, self.looks))
+    assert step == 1000 and looks < 4000
 
 
 def test_conditions_compare_unhashable_values(pes):

@@ -3,7 +3,8 @@
 import os
 import time
 
-from charmlike.runtime.profile.recorder import Driver, Recorder
+from charmlike.runtime.profile.driver import Driver
+from charmlike.runtime.profile.recorder import Recorder
 from charmlike.viz.filters import Filters
 from charmlike.viz.frame import Names
 from charmlike.viz.job import WINDOW_MS, JobInfo

@@ -33,6 +33,14 @@ def assert_every_bin_is_whole(frames, pes):
     assert np.bincount(slot, micros).tolist() == [1000 * pes] * frames[-1].end
 
 
+@pytest.mark.parametrize("name", ["idle", "overhead", "unknown", "other"])
+def test_a_function_with_the_name_of_one_of_our_activities_is_its_own(host, name):
+    host.drivers[0].start(name)
+    host.drivers[0].stop()
+    calls = {label: count for label, (count, _) in host.recorders[0].totals()["activities"].items() if count}
+    assert calls == {f"{name}()": 1}
+
+
 def test_time_is_counted_once_whenever_the_page_is_read(host):
     driver, chance = host.drivers[0], random.Random(1)
     for _ in range(300):
@@ -199,7 +207,8 @@ def test_a_writer_in_another_process_that_starts_late_is_stopped_and_killed():
     page, names, job = os.memfd_create("page"), Names(), JobInfo("1", [], ((0,),), 1)
     sampler, frames, chance = Sampler(job, {0: page}, names, Filters(), None), [], random.Random(2)
     source = f"""
-from charmlike.runtime.profile.recorder import Driver, Recorder
+from charmlike.runtime.profile.driver import Driver
+from charmlike.runtime.profile.recorder import Recorder
 driver = Driver(Recorder({page}, 0, 1))
 while True:
     driver.messages("a", 100), driver.messages("b", 100)
