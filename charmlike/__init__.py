@@ -53,13 +53,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from charmlike.launch.call import run as run
+    from charmlike.launch.call.run import run as run
     from charmlike.windows import Window
 else:
 
     def __getattr__(name: str) -> Any:
         if name == "run":  # PEs have no use for the launcher
-            from charmlike.launch.call import run
+            from charmlike.launch.call.run import run
 
             return run
         if name == "Window":

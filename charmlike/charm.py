@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from charmlike import startup, topology
-from charmlike.launch import ticket
+from charmlike.launch.pe import ticket
 from charmlike.options import Options
 from charmlike.pool import Pool
 from charmlike.remote import CharmMember

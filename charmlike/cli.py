@@ -3,7 +3,7 @@
 import os
 import sys
 
-from charmlike.launch import copies
+from charmlike.launch.pe import copies
 
 USAGE = """\
 usage: charmlike COMMAND [ARGUMENTS]

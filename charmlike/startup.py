@@ -13,8 +13,8 @@ from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 from charmlike import balancing
-from charmlike.launch.member import Member, join  # importing it claims this PE's place, before a subprocess can
 from charmlike.launch.options import split_runtime_options
+from charmlike.launch.pe.member import Member, join  # importing it claims this PE's place, before a subprocess can
 from charmlike.options import Options
 from charmlike.runtime.chares.chare import Chare
 from charmlike.runtime.chares.classes import check_entry, validate

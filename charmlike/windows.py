@@ -4,7 +4,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from charmlike.charm import charm
-from charmlike.launch.member import Member
+from charmlike.launch.pe.member import Member
 from charmlike.runtime.rma.window import Window, serve_with
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import textwrap
 
 _PRELUDE = """\
 import os, signal, subprocess, sys, time
-from charmlike.launch.member import join
+from charmlike.launch.pe.member import join
 
 def finish(status=0):
     member.exit(status)

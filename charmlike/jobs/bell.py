@@ -31,9 +31,14 @@ def ring(path: str, message: bytes = b"") -> bool:
     return True
 
 
+def tell_scheduler(folder: str, *, news: bool = True) -> bool:
+    """Return whether one is running. With `news` it looks at the jobs again."""
+    return ring(os.path.join(folder, SCHEDULER), b"!" if news else b"")
+
+
 def wake_scheduler(folder: str, *, news: bool = True) -> bool:
-    """Return whether one was running. If not, start the built-in one."""
-    if not (running := ring(os.path.join(folder, SCHEDULER), b"!" if news else b"")):
+    """The same, but if none is running, start the built-in one."""
+    if not (running := tell_scheduler(folder, news=news)):
         spawn("scheduler", folder)
     return running
 

@@ -145,7 +145,7 @@ class Bridge:
             unseen = "".join(f"; {host.name} has never answered ({host.fault})" for host in hosts if not host.cores)
             raise QueueError(f"the job can never run: it needs {request.cores} cores and the queue has {cores}{unseen}")
         job_id = self.store.add(request)
-        self._tell_scheduler()
+        bell.tell_scheduler(self.store.folder)
         return job_id
 
     def start_job(self, job_id: str, partition: int) -> bool:
@@ -178,7 +178,7 @@ class Bridge:
         """One that runs gets SIGTERM and the grace period, and is CANCELLED when its processes have gone."""
         unstarted = [JobState.WAITING, JobState.STARTING]
         if self.store.move(job_id, unstarted, JobState.CANCELLED, status=CANCELLED, started=None, reason=None):
-            self._tell_scheduler()
+            bell.tell_scheduler(self.store.folder)
         else:
             bell.ring(self.store.file(self.job(job_id).id, "bell"), bytes([CANCEL]))
 
@@ -225,9 +225,6 @@ class Bridge:
                 break
         with suppress(BlockingIOError):
             os.read(self._bell, 1 << 16)
-
-    def _tell_scheduler(self) -> None:
-        bell.ring(self.store.path(bell.SCHEDULER), b"!")
 
 
 def _at_most(nodes: list[list[int]], *limits: int | None) -> list[list[int]]:

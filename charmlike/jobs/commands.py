@@ -29,9 +29,9 @@ _TIME_TO_START = 10  # for a job's monitor
 def main(command: str, argv: list[str]) -> int:
     try:
         if command == "queue" and argv[:1] in (["configure"], ["export"], ["replay"]):
-            from charmlike.jobs import tools
+            from charmlike.jobs import subcommands
 
-            return getattr(tools, argv[0])(argv[1:]) or 0
+            return getattr(subcommands, argv[0])(argv[1:]) or 0
         return {"submit": submit, "queue": queue, "cancel": cancel, "logs": logs, "wait": wait}[command](argv) or 0
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -22,7 +22,7 @@ class Local:
 
     def submit(self, arguments: Sequence[str]) -> str:
         job_id = self.bridge.add_job(arguments)
-        if not bell.ring(self.store.path(bell.SCHEDULER)):
+        if not bell.tell_scheduler(self.store.folder, news=False):
             settings = self.store.settings()
             if not settings.hosts:  # on this machine a step takes less time than starting the scheduler
                 with suppress(QueueError, OSError), redirect_stdout(sys.stderr), self.bridge.in_charge():
@@ -34,7 +34,7 @@ class Local:
         with self.store.transaction():  # or the cores of the first would go to the last
             for job_id in job_ids:
                 self.bridge.cancel_job(job_id)
-        bell.ring(self.store.path(bell.SCHEDULER), b"!")  # now that the change can be seen
+        bell.tell_scheduler(self.store.folder)  # now that the change can be seen
 
     def refresh(self) -> None:
         """Bring a killed scheduler back."""
@@ -73,7 +73,7 @@ class Local:
             "cores": cores,
             "free": max(free, 0),
             "hosts": [{"name": host.name, "nodes": host.nodes, "up": host.up, "fault": host.fault} for host in hosts],
-            "scheduler": self.store.note("scheduler") if bell.ring(self.store.path(bell.SCHEDULER)) else None,
+            "scheduler": self.store.note("scheduler") if bell.tell_scheduler(self.store.folder, news=False) else None,
             "problem": self.store.note("problem"),
         }
         return facts, details

@@ -10,9 +10,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from charmlike.jobs.model import Cores, Settings
-from charmlike.launch import network, nodelist
-from charmlike.launch.commands import SSH
-from charmlike.launch.nodelist import Node
+from charmlike.launch.cluster import network, nodelist
+from charmlike.launch.cluster.commands import SSH
+from charmlike.launch.cluster.nodelist import Node
 
 _TIME_TO_ANSWER = 20
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from charmlike.jobs.model import QueueError
-from charmlike.launch.launcher import check_recording
 from charmlike.launch.options import UsageError
-from charmlike.launch.plan import parse
-from charmlike.launch.program import Program
+from charmlike.launch.pe.program import Program
+from charmlike.launch.plan import check_recording, parse
 
 _GAUGE = "charmlike.jobs.gauge:Gauge"
 _REFUSED = {

@@ -68,7 +68,7 @@ def serve(bridge: Bridge) -> None:
 
 def _retry(folder: str, hosts: list[str]) -> None:
     Bridge(folder).survey(hosts)
-    bell.ring(f"{folder}/{bell.SCHEDULER}", b"!")
+    bell.tell_scheduler(folder)
 
 
 def main(folder: str) -> None:

@@ -17,9 +17,9 @@ from charmlike.jobs.bridge import CANCEL, CANCELLED, Bridge
 from charmlike.jobs.model import UNDER_WAY, Cores, JobState
 from charmlike.jobs.request import Request
 from charmlike.jobs.store import Store, private_file
-from charmlike.launch import keeper, linux, wire
-from charmlike.launch.launcher import CALLER
-from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome, describe_end
+from charmlike.launch import cleanup, linux, wire
+from charmlike.launch.call.child_launcher import outcome_of
+from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome
 
 _TIME_FOR_LAUNCHER = 5.0  # to kill the PEs and finish the recording
 
@@ -40,7 +40,7 @@ class Shepherd:
                 outcome = Outcome(FAILED, f"charmlike: cannot start the job: {error}")
             else:
                 outcome = self._follow(launcher, request.limit)
-            keeper.end_descendants()
+            cleanup.end_descendants()
             state, outcome = self._verdict or (JobState.FAILED if outcome.status else JobState.COMPLETED, outcome)
             report = (outcome.report or "").strip()
             with suppress(OSError):  # a full disk must not hide the status
@@ -62,7 +62,7 @@ class Shepherd:
             options.append("++local")
         linux.adopt_orphans()
         with self._launchers_end as end:  # the job ends if this process dies, which closes the socket
-            ours = {CALLER: str(end.fileno()), "CHARMLIKE_GAUGE": self._store.file(self._id, "gauge")}
+            ours = {wire.CALLER: str(end.fileno()), "CHARMLIKE_GAUGE": self._store.file(self._id, "gauge")}
             return subprocess.Popen(
                 request.launcher(*options),
                 cwd=request.folder,
@@ -95,9 +95,7 @@ class Shepherd:
             inbox.read()
         returncode = launcher.wait()
         inbox.read()
-        if message := inbox.pop():
-            return Outcome(*message)
-        return Outcome(FAILED, f"charmlike: the launcher {describe_end(returncode)}")
+        return outcome_of(inbox, returncode)
 
     def _stop(self, state: JobState, outcome: Outcome) -> None:
         if not self._verdict:
@@ -125,7 +123,7 @@ def main(folder: str, job_id: str) -> None:
     if work:
         Shepherd(store, job_id).run(*work)
     os.unlink(store.file(job_id, "bell"))
-    if not bell.ring(store.path(bell.SCHEDULER), b"!") and store.has(JobState.WAITING):
+    if not bell.tell_scheduler(folder) and store.has(JobState.WAITING):
         bell.spawn("scheduler", folder)
 
 

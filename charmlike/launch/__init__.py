@@ -5,7 +5,7 @@ def launch(arguments: list[str]) -> int:
     """Do what `charmlike run ARGUMENTS` does, wait for the job, and return its exit status."""
     import sys
 
-    from charmlike.launch.caller import run_launcher
+    from charmlike.launch.call.child_launcher import run_launcher
 
     outcome = run_launcher(arguments)
     if outcome.report:

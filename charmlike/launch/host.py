@@ -1,4 +1,7 @@
-"""One host of a job that has a head: `charmlike run`, but taking orders. boot.py starts it."""
+"""One host of a job that has a head: `charmlike run`, but taking orders. cluster/boot.py starts it.
+
+This module keeps its name, so that a host with another version of charmlike can say so.
+"""
 
 import io
 import json
@@ -6,11 +9,13 @@ import os
 import socket
 import sys
 
-from charmlike.launch import copies, launcher, orders
+from charmlike.launch import keeper, resources
+from charmlike.launch.cluster import orders
 from charmlike.launch.options import UsageError
 from charmlike.launch.outcome import MISUSED, Outcome
-from charmlike.launch.program import Program
-from charmlike.launch.streams import Streams
+from charmlike.launch.pe import copies
+from charmlike.launch.pe.program import Program
+from charmlike.launch.pe.streams import Streams
 
 
 def main(name: str, descriptor: int) -> int:
@@ -26,8 +31,8 @@ def main(name: str, descriptor: int) -> int:
         post = next(post for post in posts if post.name == name)
         plan = job.plan(len(post.pes))
         program = Program(plan.command)
-        launcher.bind(post.bind)
-        file_limit = launcher.raise_file_limit(plan.pes)
+        resources.bind(post.bind)
+        file_limit = resources.raise_file_limit(plan.pes)
     except UsageError as error:
         print(orders.REFUSAL + json.dumps([name, str(error)]), file=sys.stderr)
         return MISUSED
@@ -39,19 +44,19 @@ def main(name: str, descriptor: int) -> int:
     os.close(reader)
     streams = Streams(post.pes, merged=job.merged)
 
-    def supervise(cores: int, listener: socket.socket, keeper: socket.socket) -> Outcome:
-        from charmlike.launch.agent import in_new_loop
-        from charmlike.launch.linked import LinkedAgent
+    def supervise(cores: int, listener: socket.socket, from_keeper: socket.socket) -> Outcome:
+        from charmlike.launch.agent.loop import in_new_loop
+        from charmlike.launch.cluster.host_agent import LinkedAgent
 
         async def serve() -> Outcome:
             agent = LinkedAgent(job, post, cores, streams)
-            agent.follow_keeper(keeper)
+            agent.follow_keeper(from_keeper)
             agent.follow_head(lifeline.fileno(), writer)
             return await agent.run(listener)
 
         return in_new_loop(serve())
 
-    return launcher.run_host(plan, post.pes, program, streams, file_limit, [lifeline, stdin], supervise)
+    return keeper.run_host(post.pes, program, streams, file_limit, [lifeline, stdin], supervise)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
@@ -40,17 +40,6 @@ def line_buffer_c_output() -> None:
 
 def boot_id() -> bytes:
     return _read("/proc/sys/kernel/random/boot_id")
-
-
-def bind(cores: Sequence[int]) -> None:
-    """Keep this process, and those that it starts, on these cores. The kernel would drop unusable ones in silence."""
-    try:
-        os.sched_setaffinity(0, cores)
-        missing = set(cores) - os.sched_getaffinity(0)
-    except OSError:
-        missing = set(cores)
-    if missing:
-        raise ValueError(f"cannot bind to core {min(missing)}, which does not exist or is not this job's to use")
 
 
 def closings(but: int | None) -> list[tuple[int, int]]:

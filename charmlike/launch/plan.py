@@ -1,5 +1,6 @@
 """From the launcher's command line to a plan for the job."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -235,3 +236,14 @@ def _refuse_if_misspelt(word: str, *, before_script: bool) -> None:
         raise UsageError(f"unknown option {word}; did you mean {guess}?{escape}")
     if ours:
         raise UsageError(f"unknown option {word}; `charmlike run ++help` lists the options")
+
+
+def check_recording(path: str | None) -> None:
+    if path is None:
+        return
+    if path.endswith(".py"):
+        raise UsageError(f"++record {path} would overwrite a Python file; name the recording first, then the script")
+    try:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
+    except OSError as error:
+        raise UsageError(f"cannot record to {path}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""How the processes of one host talk: length-prefixed tuples on local sockets, and three signals."""
+"""How the processes of a job talk: length-prefixed tuples on streams of bytes, and three signals."""
 
 import marshal
 import os
@@ -6,9 +6,13 @@ import signal
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 Message = tuple[Any, ...]
+Keys = tuple[bytes, bytes]  # the job's public and secret CURVE key, in Z85
+
+# Names a launcher's socket to the process that started it. That gets the outcome, and the job ends if it closes.
+CALLER = "CHARMLIKE_CALLER"
 
 # Tells a PE to read its agent's request. Ignored by default, so harmless once Python has dropped its handlers.
 ATTENTION = signal.SIGURG
@@ -18,6 +22,17 @@ DUMP_STACK = signal.SIGRTMIN + 5
 INTERRUPT = signal.SIGUSR1
 
 _LENGTH = struct.Struct("=Q")
+
+
+class Place(NamedTuple):
+    """What an agent tells each PE that joins."""
+
+    job_id: str
+    hosts: tuple[tuple[int, ...], ...]  # the PEs of each host
+    host_names: tuple[str, ...]
+    transport: str = "shm"  # between hosts, "zmq" or "mpi"
+    address: str = "127.0.0.1"  # where this host listens
+    keys: Keys = (b"", b"")  # a job on one host needs none
 
 
 def encode(*message: object) -> bytes:

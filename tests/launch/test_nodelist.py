@@ -1,8 +1,8 @@
 import pytest
 
-from charmlike.launch import nodelist
-from charmlike.launch.cluster import Cluster, Host
-from charmlike.launch.nodelist import Node
+from charmlike.launch.cluster import nodelist
+from charmlike.launch.cluster.nodelist import Node
+from charmlike.launch.cluster.placement import Cluster, Host
 from charmlike.launch.options import UsageError
 
 CHARMRUN = """\

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jobs import run_job, start_job
 from members import joined
 
-from charmlike.launch.output import Lines
+from charmlike.launch.agent.output import Lines
 
 LEAVE = "\nsys.exit(member.leave())"
 

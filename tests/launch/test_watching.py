@@ -13,7 +13,7 @@ import pytest
 from jobs import CHARMLIKE, run_job, start_job, wait_until
 
 from charmlike.launch import linux, wire
-from charmlike.launch.watch import Watch
+from charmlike.launch.agent.watch import Watch
 
 STUCK = """
     from charmlike import Chare, charm

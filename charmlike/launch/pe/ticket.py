@@ -8,8 +8,9 @@ import sys
 from types import FrameType, TracebackType
 from typing import NamedTuple, NoReturn
 
-from charmlike.launch import copies, linux, wire
+from charmlike.launch import linux, wire
 from charmlike.launch.outcome import FAILED
+from charmlike.launch.pe import copies
 
 _VARIABLE = "CHARMLIKE_PE"
 # An agent that a PE spawned is nobody's ancestor, so it knows the PEs' subprocesses by this in their environment.
@@ -39,6 +40,10 @@ class Ticket(NamedTuple):
 _held: Ticket | None = None
 
 
+def new_agent_name() -> str:
+    return f"agent/{os.getpid()}/{os.urandom(8).hex()}"
+
+
 def held() -> Ticket | None:
     """This process's ticket. A child of a PE has none, whether it was forked or started afresh."""
     return _held if _held and _held.holder == os.getpid() else None
@@ -47,7 +52,7 @@ def held() -> Ticket | None:
 def obtain() -> Ticket | None:
     """This process's ticket, for which a copy that mpiexec or srun started must first join the others."""
     if not held() and (copy := copies.this()):
-        from charmlike.launch import ranks
+        from charmlike.launch.mpi import ranks
 
         ranks.enrol(copy)
     return held()

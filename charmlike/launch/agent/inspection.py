@@ -4,8 +4,8 @@ import asyncio
 import re
 from typing import Any, NamedTuple
 
-from charmlike.launch.process import Process
-from charmlike.launch.watch import Watch
+from charmlike.launch.agent.process import Process
+from charmlike.launch.agent.watch import Watch
 
 _TIME_TO_ANSWER = 0.5
 _MOST_STACKS = 3
@@ -42,10 +42,10 @@ async def take(processes: list[Process], watch: Watch) -> Part:
     return Part(snapshots, lines, [process.pe for process in processes if not process.joined])
 
 
-def draw(parts: list[Part]) -> list[str]:
-    from charmlike.runtime.stuck import describe
+def describe(parts: list[Part]) -> list[str]:
+    from charmlike.runtime import stuck
 
-    lines = describe([snapshot for part in parts for snapshot in part.snapshots]).splitlines()
+    lines = stuck.describe([snapshot for part in parts for snapshot in part.snapshots]).splitlines()
     lines += [line for part in parts for line in part.lines]
     if late := [str(pe) for part in parts for pe in part.late]:
         lines.append(f"  PE {', '.join(late)} had not reached charm.start")

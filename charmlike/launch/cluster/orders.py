@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import zlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from charmlike.launch.plan import Plan
@@ -51,7 +52,7 @@ def decode(text: str) -> tuple[Orders, list[Post]]:
 
 def versions() -> dict[str, str]:
     """What must be the same on every host. Two checkouts can share a version number, so their sources count too."""
-    package = os.path.dirname(os.path.dirname(__file__))
+    package = Path(__file__).parents[2]
     checksum = 0
     for folder, _, names in sorted(os.walk(package, followlinks=True)):
         for name in sorted(name for name in names if name.endswith((".py", ".pyi"))):

@@ -8,12 +8,13 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from charmlike.launch import picture, wire
+from charmlike.launch import wire
+from charmlike.launch.agent import inspection
+from charmlike.launch.agent.output import Output
+from charmlike.launch.agent.watch import Watch
 from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome, status_after
-from charmlike.launch.output import Output
 from charmlike.launch.plan import Plan
 from charmlike.launch.timing import MONITOR_DELAY
-from charmlike.launch.watch import Watch
 
 _TIME_FOR_READER = 1.0  # to take the last output, once the user has asked for the job to end
 
@@ -45,7 +46,7 @@ class Overseer:
     async def _signal_all(self, number: int) -> None:
         raise NotImplementedError
 
-    async def _look(self) -> list[picture.Part]:
+    async def _look(self) -> list[inspection.Part]:
         raise NotImplementedError
 
     def follow_caller(self, caller: socket.socket) -> None:
@@ -55,7 +56,7 @@ class Overseer:
         self._spawn(self._pass_signal_on(number, inspect))
 
     async def _pass_signal_on(self, number: int, inspect: bool) -> None:
-        if inspect and (lines := picture.draw(await self._look())):
+        if inspect and (lines := inspection.describe(await self._look())):
             self._output.say("\n".join(lines))
         await self._signal_all(number)
 
@@ -193,7 +194,7 @@ class Overseer:
     async def _inspect(self, status: int, reason: str) -> None:
         report = f"charmlike: {reason}"
         try:
-            report = "\n".join([report, *picture.draw(await self._look())])
+            report = "\n".join([report, *inspection.describe(await self._look())])
         finally:
             self._inspecting = False
             self._abort(Outcome(status, report))

@@ -11,9 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from charmlike.launch import wire
-from charmlike.launch.launcher import CALLER
 from charmlike.launch.outcome import FAILED, Outcome, describe_end
-from charmlike.launch.ticket import CALL
+from charmlike.launch.pe.ticket import CALL
 
 
 def run_launcher(arguments: Sequence[str], descriptors: Sequence[int] = ()) -> Outcome:
@@ -22,7 +21,7 @@ def run_launcher(arguments: Sequence[str], descriptors: Sequence[int] = ()) -> O
     An interrupt ends the job, and is raised again once the job has gone.
     """
     ours, theirs = socket.socketpair()
-    variables = {CALLER: str(theirs.fileno()), CALL: " ".join(map(str, descriptors))}
+    variables = {wire.CALLER: str(theirs.fileno()), CALL: " ".join(map(str, descriptors))}
     with ours, theirs, selectors.DefaultSelector() as selector:
         launcher = subprocess.Popen(
             [sys.executable, "-P", "-m", "charmlike", "run", *arguments],
@@ -43,12 +42,12 @@ def run_launcher(arguments: Sequence[str], descriptors: Sequence[int] = ()) -> O
             except KeyboardInterrupt as interrupt:
                 launcher.send_signal(signal.SIGINT)
                 _relay(selector)
-                if report := _outcome(inbox, launcher.wait()).report:
+                if report := outcome_of(inbox, launcher.wait()).report:
                     interrupt.add_note(report)
                 raise
             finally:
                 ours.close()  # if the job is still running, this ends it
-        return _outcome(inbox, launcher.returncode)
+        return outcome_of(inbox, launcher.returncode)
 
 
 def _relay(selector: selectors.BaseSelector) -> None:
@@ -70,7 +69,8 @@ def _copier(stream: TextIO) -> Callable[[bytes], None]:
     return copy
 
 
-def _outcome(inbox: wire.Inbox, returncode: int) -> Outcome:
+def outcome_of(inbox: wire.Inbox, returncode: int) -> Outcome:
+    """What a launcher that has ended told its caller."""
     if message := inbox.pop():
         return Outcome(*message)
     return Outcome(FAILED, f"charmlike: the launcher {describe_end(returncode)}") if returncode else Outcome(0)

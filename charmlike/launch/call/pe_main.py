@@ -6,7 +6,9 @@ import sys
 from types import ModuleType
 
 from charmlike import charm
-from charmlike.launch import shipping, ticket, wire
+from charmlike.launch import wire
+from charmlike.launch.call import shipping
+from charmlike.launch.pe import ticket
 from charmlike.runtime.reductions.reducers import install_reducers
 
 

@@ -4,8 +4,7 @@ import os
 import select
 import sys
 
-from charmlike.launch import keeper, linux
-from charmlike.launch.ticket import MARK
+from charmlike.launch import cleanup, linux
 from charmlike.launch.timing import MONITOR_DELAY
 
 
@@ -16,7 +15,7 @@ def main(pe: int, profile: int, stack: int, command: list[str]) -> None:
             _monitor(pe, ended, profile, stack, command)
     except ProcessLookupError:
         pass
-    keeper.end_processes(lambda: linux.started_with(MARK, str(os.getpid())))
+    cleanup.end_marked()
 
 
 def _monitor(pe: int, ended: int, profile: int, stack: int, command: list[str]) -> None:
@@ -24,7 +23,7 @@ def _monitor(pe: int, ended: int, profile: int, stack: int, command: list[str]) 
 
     import uvloop
 
-    from charmlike.launch.watch import Watch
+    from charmlike.launch.agent.watch import Watch
 
     async def serve() -> None:
         gone = asyncio.Event()

@@ -6,8 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from charmlike.launch import network, nodelist
-from charmlike.launch.nodelist import Node
+from charmlike.launch.cluster import network, nodelist
+from charmlike.launch.cluster.nodelist import Node
 from charmlike.launch.options import UsageError
 from charmlike.launch.plan import MOST_PES, Plan
 

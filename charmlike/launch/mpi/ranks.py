@@ -11,9 +11,11 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-from charmlike.launch import copies, linux, orders, ticket, wire
+from charmlike.launch import linux, resources, wire
+from charmlike.launch.cluster import orders
 from charmlike.launch.outcome import FAILED
-from charmlike.launch.threads import share_cores
+from charmlike.launch.pe import copies, ticket
+from charmlike.launch.resources import share_cores
 
 ADDRESS = "CHARMLIKE_ADDRESS"
 _MPICH = "libmpi.so.12"
@@ -59,7 +61,7 @@ def enrol(copy: copies.Copy) -> None:
     copies.stand_alone()
     world = _checked_world(copy)
     pe = world.Get_rank()
-    name = f"agent/{os.getpid()}/{os.urandom(8).hex()}"
+    name = ticket.new_agent_name()
     spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "pid")]
     machine = (linux.boot_id(), *spaces, os.environ.get(ADDRESS))
     ranks = world.allgather(_Rank(machine, socket.gethostname(), os.getpid(), os.sched_getaffinity(0), name))
@@ -82,7 +84,7 @@ def enrol(copy: copies.Copy) -> None:
     try:
         text = copy.orders or (_appoint_head(world, ranks, hosts) if len(hosts) > 1 else None)
         if bind := next((post.bind for post in posts if pe in post.pes), None):
-            linux.bind(bind)
+            resources.bind(bind)
         if pe == host[0]:
             cores = bind or sorted(set().union(*(ranks[member].cores for member in host)))
             agent = _spawn_agent(name, {member: ranks[member].pid for member in host}, cores, text)
@@ -148,7 +150,7 @@ def _stop(reason: str, speak: bool, *, wait: bool = False) -> NoReturn:
 
 def _appoint_head(world: Any, ranks: list[_Rank], hosts: list[list[int]]) -> str:
     """Rank 0 spawns the head. Return its orders."""
-    from charmlike.launch import network
+    from charmlike.launch.cluster import network
 
     pe = world.Get_rank()
     address = None
@@ -179,12 +181,12 @@ def _spawn_agent(name: str, pids: dict[int, int], cores: list[int], text: str | 
 
 
 def _spawn(*request: object, inherited: int | None = None) -> tuple[int, socket.socket]:
-    """Start guest.py with this request on its standard input, which is a socket."""
+    """Start spawned.py with this request on its standard input, which is a socket."""
     ours, theirs = socket.socketpair()
     with theirs:
         pid = os.posix_spawn(
             sys.executable,
-            [sys.executable, "-P", "-m", "charmlike.launch.guest"],
+            [sys.executable, "-P", "-m", "charmlike.launch.mpi.spawned"],
             {**{name: value for name, value in os.environ.items() if name != ticket.MARK}, copies.ALONE: "1"},
             file_actions=[
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),

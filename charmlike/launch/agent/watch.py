@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from charmlike.launch import linux, wire
+from charmlike.launch.agent.loop import ready
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -104,13 +105,3 @@ class Watch:
                 await asyncio.wait_for(ready(self._viewer.stdout.fileno()), _TIME_FOR_VIEWER_TO_END)
             self._viewer.kill()
             self._viewer.wait()
-
-
-async def ready(descriptor: int, *, writing: bool = False) -> None:
-    loop = asyncio.get_running_loop()
-    event = asyncio.Event()
-    (loop.add_writer if writing else loop.add_reader)(descriptor, event.set)
-    try:
-        await event.wait()
-    finally:
-        (loop.remove_writer if writing else loop.remove_reader)(descriptor)

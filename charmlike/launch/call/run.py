@@ -7,10 +7,12 @@ import shlex
 from collections.abc import Callable, Iterable
 from typing import IO, Any, TypeVar, cast
 
-from charmlike.launch import copies, linux, plan, shipping
-from charmlike.launch.caller import run_launcher
+from charmlike.launch import linux, plan
+from charmlike.launch.call import shipping
+from charmlike.launch.call.child_launcher import run_launcher
 from charmlike.launch.options import RUNTIME_OPTIONS, UsageError, nearest
 from charmlike.launch.outcome import Outcome
+from charmlike.launch.pe import copies
 from charmlike.runtime.errors import CharmlikeError
 from charmlike.runtime.reductions.reducers import custom_reducers
 
@@ -38,7 +40,7 @@ def run(main: Callable[..., T], /, *args: Any, pes: int | None = None, **options
     with _scratch("call") as request, _scratch("result") as reply:
         descriptors = (request.fileno(), reply.fileno())
         name = getattr(main, "__qualname__", type(main).__name__)
-        arguments = ["-m", "charmlike.launch.callee", name, *flags]
+        arguments = ["-m", "charmlike.launch.call.pe_main", name, *flags]
         wanted = plan.parse(arguments)
         if wanted.help:
             raise UsageError(f"choose one of these balancers:\n{wanted.help}")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from charmlike.launch.streams import ANNOUNCEMENT, Streams
+from charmlike.launch.pe.streams import ANNOUNCEMENT, Streams
 
 _CHUNK = 1 << 16
 _MOST_WAITING = 1 << 20  # bytes, for a reader or for a turn; past it the PEs block, as on any full pipe

@@ -5,29 +5,21 @@ import marshal
 import os
 import signal
 import socket
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-import uvloop
-
-from charmlike.launch import linux, picture, wire
+from charmlike.launch import linux, wire
+from charmlike.launch.agent import inspection
+from charmlike.launch.agent.output import Output
+from charmlike.launch.agent.overseer import Overseer
+from charmlike.launch.agent.process import Process
+from charmlike.launch.agent.watch import Watch
 from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome, describe_end, status_after
-from charmlike.launch.output import Output
-from charmlike.launch.overseer import Overseer
-from charmlike.launch.place import Place
+from charmlike.launch.pe.streams import Streams
 from charmlike.launch.plan import Plan
-from charmlike.launch.process import Process
-from charmlike.launch.streams import Streams
 from charmlike.launch.timing import TIME_TO_FINALIZE, TIME_TO_RETURN, TIME_TO_UNWIND_AFTER_CRASH
-from charmlike.launch.watch import Watch
-
-T = TypeVar("T")
-
-
-def in_new_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Unlike `asyncio.run`, this spends no time on taking the loop apart."""
-    return uvloop.new_event_loop().run_until_complete(work)
+from charmlike.launch.wire import Place
 
 
 class Agent(Overseer):
@@ -205,8 +197,8 @@ class Agent(Overseer):
     def _on_checkpoint(self, folder: str) -> None:
         """A job that may be retried has a head."""
 
-    async def _look(self) -> list[picture.Part]:
-        return [await picture.take(list(self._processes.values()), self._watch)]
+    async def _look(self) -> list[inspection.Part]:
+        return [await inspection.take(list(self._processes.values()), self._watch)]
 
     async def _signal_all(self, number: int) -> None:
         while not all(process.joined for process in self._processes.values()) and not self._all_gone.is_set():

@@ -9,14 +9,15 @@ import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
-from charmlike.launch import copies, orders
-from charmlike.launch.cluster import Cluster, Host
-from charmlike.launch.nodelist import Node
+from charmlike.launch.cluster import orders
+from charmlike.launch.cluster.nodelist import Node
+from charmlike.launch.cluster.orders import Orders, Post
+from charmlike.launch.cluster.placement import Cluster, Host
+from charmlike.launch.cluster.starter import Command
 from charmlike.launch.options import UsageError
-from charmlike.launch.orders import Orders, Post
-from charmlike.launch.program import executable
-from charmlike.launch.starter import Command
-from charmlike.launch.threads import share_cores
+from charmlike.launch.pe import copies
+from charmlike.launch.pe.program import executable
+from charmlike.launch.resources import share_cores
 
 # No prompt could be answered, with many hosts starting at once.
 SSH = ("ssh", "-T", "-x", "-o", "BatchMode=yes", "-o", "ConnectTimeout=8")

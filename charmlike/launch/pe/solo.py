@@ -8,10 +8,10 @@ from contextlib import suppress
 from types import FrameType
 
 from charmlike.launch import linux
-from charmlike.launch.member import Member
 from charmlike.launch.outcome import Outcome, status_after
-from charmlike.launch.place import Place
-from charmlike.launch.ticket import MARK
+from charmlike.launch.pe.member import Member
+from charmlike.launch.pe.ticket import MARK
+from charmlike.launch.wire import Place
 from charmlike.runtime.job import Layout
 
 
@@ -57,7 +57,7 @@ class SoloMember(Member):
 
 
 def _spawn_agent(profile: int, stack: int) -> int:
-    module = "charmlike.launch.solo_agent"
+    module = "charmlike.launch.agent.solo"
     return os.posix_spawn(
         sys.executable,
         [sys.executable, "-P", "-m", module, str(os.getpid()), str(profile), str(stack), *sys.argv],

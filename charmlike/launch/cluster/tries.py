@@ -6,15 +6,15 @@ import sys
 import time
 from contextlib import suppress
 
-from charmlike.launch import commands, network
-from charmlike.launch.cluster import Cluster
-from charmlike.launch.head import Head
+from charmlike.launch.cluster import commands, network
+from charmlike.launch.cluster.head import Head
+from charmlike.launch.cluster.orders import Post
+from charmlike.launch.cluster.placement import Cluster
+from charmlike.launch.cluster.stdin import Input
 from charmlike.launch.options import with_restart
-from charmlike.launch.orders import Post
 from charmlike.launch.outcome import Outcome
+from charmlike.launch.pe.ticket import CALL
 from charmlike.launch.plan import Plan
-from charmlike.launch.stdin import Input
-from charmlike.launch.ticket import CALL
 
 
 async def run_tries(plan: Plan, cluster: Cluster, caller: socket.socket | None) -> Outcome:

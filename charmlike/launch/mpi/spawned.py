@@ -9,17 +9,18 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from charmlike.launch import keeper, linux, orders, wire
-from charmlike.launch.agent import Agent, in_new_loop
-from charmlike.launch.launcher import raise_file_limit
+from charmlike.launch import cleanup, linux, wire
+from charmlike.launch.agent.agent import Agent
+from charmlike.launch.agent.loop import in_new_loop
+from charmlike.launch.cluster import orders
+from charmlike.launch.pe.streams import Streams
 from charmlike.launch.plan import Plan
-from charmlike.launch.streams import Streams
-from charmlike.launch.ticket import MARK
+from charmlike.launch.resources import raise_file_limit
 from charmlike.launch.timing import TIME_TO_FINALIZE, TIME_TO_UNWIND
 
 
 async def _be_head(parent: socket.socket, command: list[str], fields: list[Any]) -> None:
-    from charmlike.launch.head import Head
+    from charmlike.launch.cluster.head import Head
 
     plan = Plan()
     plan.command = command
@@ -34,7 +35,7 @@ async def _be_agent(
 ) -> None:
     os.sched_setaffinity(0, cores)  # the first PE may have been bound to one
     if text:
-        from charmlike.launch.linked import LinkedAgent
+        from charmlike.launch.cluster.host_agent import LinkedAgent
 
         job, posts = orders.decode(text)
         post = next(post for post in posts if post.pes[0] in pids)
@@ -54,7 +55,7 @@ async def _be_agent(
         await agent.run(server)
     # After a death, MPI_Finalize would wait for the dead rank for ever.
     _see_off(list(living.values()), 2 * TIME_TO_UNWIND if agent.release_guests() else TIME_TO_FINALIZE)
-    keeper.end_processes(lambda: linux.started_with(MARK, str(os.getpid())))
+    cleanup.end_marked()
 
 
 def _see_off(pes: list[int], patience: float) -> None:

@@ -10,8 +10,8 @@ import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
 from charmlike.launch import wire
-from charmlike.launch.place import Keys
 from charmlike.launch.timing import LONGEST_SILENCE
+from charmlike.launch.wire import Keys
 
 _BEAT = 0.25
 _PIECE = 1 << 16  # every piece is a sign of life, so a long message is not taken for silence

@@ -12,18 +12,19 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from charmlike.launch import network, orders, picture
-from charmlike.launch.link import Hub
-from charmlike.launch.orders import Orders, Post
+from charmlike.launch.agent import inspection
+from charmlike.launch.agent.output import Output
+from charmlike.launch.agent.overseer import Overseer
+from charmlike.launch.agent.watch import Watch
+from charmlike.launch.cluster import network, orders
+from charmlike.launch.cluster.link import Hub
+from charmlike.launch.cluster.orders import Orders, Post
+from charmlike.launch.cluster.starter import Command, Starter
+from charmlike.launch.cluster.stdin import Input
 from charmlike.launch.outcome import FAILED, OUT_OF_TIME, Outcome, status_after
-from charmlike.launch.output import Output
-from charmlike.launch.overseer import Overseer
+from charmlike.launch.pe.streams import Streams
 from charmlike.launch.plan import Plan
-from charmlike.launch.starter import Command, Starter
-from charmlike.launch.stdin import Input
-from charmlike.launch.streams import Streams
 from charmlike.launch.timing import LONGEST_SILENCE, TIME_TO_FINALIZE
-from charmlike.launch.watch import Watch
 
 _STAGES = ("hello", "picture", "idle", "done", "bye")
 _TIME_TO_START = 60.0
@@ -271,10 +272,10 @@ class Head(Overseer):
         else:
             self._abort(Outcome(status_after(number), "charmlike: ended by SIGTERM"))
 
-    async def _look(self) -> list[picture.Part]:
+    async def _look(self) -> list[inspection.Part]:
         if not self.started:
             late = [post.name for post in self._posts if post.host not in self._said["hello"]]
-            return [picture.Part([], [f"  host {', '.join(late)} had not started"] if late else [], [])]
+            return [inspection.Part([], [f"  host {', '.join(late)} had not started"] if late else [], [])]
         self._said["picture"] = {}
         self._hub.send_all("inspect", self._inspecting)
         await self._start_monitor()  # a host needs its own for a PE that does not answer, and so a root
@@ -282,6 +283,6 @@ class Head(Overseer):
             await asyncio.wait_for(self._until(partial(self._all_said, "picture")), _TIME_FOR_PICTURE)
         parts = self._said["picture"]
         return [
-            picture.Part(*parts.get(post.host, ([], [f"  host {post.name} does not answer"], [])))
+            inspection.Part(*parts.get(post.host, ([], [f"  host {post.name} does not answer"], [])))
             for post in self._posts
         ]

@@ -11,15 +11,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from charmlike.launch import linux, network
-from charmlike.launch.agent import Agent
-from charmlike.launch.link import Spoke
-from charmlike.launch.orders import Orders, Post
+from charmlike.launch import linux
+from charmlike.launch.agent.agent import Agent
+from charmlike.launch.agent.loop import write_all
+from charmlike.launch.agent.output import Output, RelayedSink
+from charmlike.launch.cluster import network
+from charmlike.launch.cluster.link import Spoke
+from charmlike.launch.cluster.orders import Orders, Post
 from charmlike.launch.outcome import FAILED, Outcome, status_after
-from charmlike.launch.output import Output, RelayedSink
-from charmlike.launch.place import Place
-from charmlike.launch.streams import Streams
-from charmlike.launch.watch import ready
+from charmlike.launch.pe.streams import Streams
+from charmlike.launch.wire import Place
 
 _CLOCK_READINGS = 8
 
@@ -115,16 +116,13 @@ class LinkedAgent(Agent):
         return int(min(readings)[1])
 
     async def _feed(self, stdin: int) -> None:
-        os.set_blocking(stdin, False)
         with suppress(_Orphaned, BrokenPipeError):
             while True:
                 self._send("input")
                 (data,) = await self._word("input")
                 if not data:
                     break
-                while data:
-                    await ready(stdin, writing=True)
-                    data = data[os.write(stdin, data) :]
+                await write_all(stdin, data)
         os.close(stdin)
 
     async def _end(self) -> None:

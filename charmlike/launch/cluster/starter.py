@@ -13,10 +13,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from charmlike.launch import linux
-from charmlike.launch.nodelist import expand
-from charmlike.launch.orders import REFUSAL
+from charmlike.launch.agent.loop import ready, write_all
+from charmlike.launch.cluster.nodelist import expand
+from charmlike.launch.cluster.orders import REFUSAL
 from charmlike.launch.outcome import describe_end
-from charmlike.launch.watch import ready
 
 _TIME_TO_GO = 2.5
 _LINES_KEPT = 8
@@ -88,12 +88,8 @@ class Starter:
 
     async def _feed(self) -> None:
         if self._process and self._process.stdin:
-            descriptor, data = self._process.stdin.fileno(), self._command.feed or b""
-            os.set_blocking(descriptor, False)
             with suppress(BrokenPipeError):
-                while data:
-                    await ready(descriptor, writing=True)
-                    data = data[os.write(descriptor, data) :]
+                await write_all(self._process.stdin.fileno(), self._command.feed or b"")
             self._fed = True
 
     def _read(self) -> None:

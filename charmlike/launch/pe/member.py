@@ -11,10 +11,11 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from charmlike.launch import copies, ticket, wire
+from charmlike.launch import wire
 from charmlike.launch.outcome import FAILED, Outcome, exit_status, status_after
-from charmlike.launch.place import Place
+from charmlike.launch.pe import copies, ticket
 from charmlike.launch.timing import TIME_TO_RETURN
+from charmlike.launch.wire import Place
 from charmlike.runtime.job import Layout
 
 Snapshot = Callable[[FrameType | None], Any]
@@ -191,7 +192,7 @@ def join() -> Member:
     """Join the job that this process was started for, or else make it a job of one PE."""
     held = ticket.obtain()
     if held is None:
-        from charmlike.launch.solo import SoloMember
+        from charmlike.launch.pe.solo import SoloMember
 
         return SoloMember()
     # A request that comes while the handler is being changed stays pending until the new one can read it.

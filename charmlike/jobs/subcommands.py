@@ -62,7 +62,7 @@ def configure(argv: list[str]) -> None:
         bridge.store.set_note("settings", settings._asdict())
         bridge.store.set_note("problem", None)
     bridge.survey()
-    bell.ring(bridge.store.path(bell.SCHEDULER), b"!")
+    bell.tell_scheduler(bridge.store.folder)
     commands.queue([])
 
 

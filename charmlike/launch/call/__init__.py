@@ -1,0 +1,1 @@
+"""Running a job from Python: `charmlike.run` and `charmlike.launch.launch`."""

@@ -1,0 +1,1 @@
+"""A job whose PEs mpiexec or srun started."""
