@@ -46,10 +46,10 @@ def main(name: str, descriptor: int) -> int:
 
     def supervise(cores: int, listener: socket.socket, from_keeper: socket.socket) -> Outcome:
         from charmlike.launch.agent.loop import in_new_loop
-        from charmlike.launch.cluster.host_agent import LinkedAgent
+        from charmlike.launch.cluster.host_agent import HostAgent
 
         async def serve() -> Outcome:
-            agent = LinkedAgent(job, post, cores, streams)
+            agent = HostAgent(job, post, cores, streams)
             agent.follow_keeper(from_keeper)
             agent.follow_head(lifeline.fileno(), writer)
             return await agent.run(listener)

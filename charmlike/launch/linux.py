@@ -10,6 +10,10 @@ _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 _LINE_BUFFERED = 1
 _ADDRESSES = slice(23, 26)  # in a process's status: of its code and its stack
+_EXIT_CODE = 49  # likewise
+_PIDFD_GET_INFO = 0xC040FF0B
+_PIDFD_INFO_EXIT = 8
+_PIDFD_INFO = struct.Struct("=Q52xi")  # which facts are wanted or given, and the exit code
 
 
 def _prctl(option: int, value: int) -> None:
@@ -75,6 +79,20 @@ def descendants(ancestor: int) -> list[int]:
     for pid in found:
         found += children.pop(pid, [])
     return [pid for pid in found if pid not in dead]
+
+
+def returncode_of(pid: int, pidfd: int) -> int | None:
+    """How another's child ended. Once its parent has reaped it, only Linux 6.15 and later can tell."""
+    import fcntl
+
+    status = _status(pid)
+    if status[:1] in ([b"Z"], [b"X"]) and (code := int(status[_EXIT_CODE])):  # 0 may mean that it is hidden
+        return os.waitstatus_to_exitcode(code)
+    try:
+        given, code = _PIDFD_INFO.unpack(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0)))
+    except OSError:
+        return None
+    return os.waitstatus_to_exitcode(code) if given & _PIDFD_INFO_EXIT else None
 
 
 def started_with(variable: str, value: str) -> list[int]:

@@ -1,6 +1,7 @@
 """PEs that mpiexec starts, with each MPI."""
 
 import os
+import re
 import signal
 import sys
 from functools import partial
@@ -15,6 +16,7 @@ from charmlike.viz import client
 
 HOSTS = ["++hosts", "127.0.0.[2-3]", "++transport", "mpi"]
 WAIT = "while not os.path.exists('stop'): time.sleep(0.01)"
+RANK = "import os; rank = int(os.environ.get('PMI_RANK') or os.environ['PMIX_RANK'])"
 
 
 def on_one_host(words):
@@ -55,10 +57,51 @@ def test_an_error_on_one_rank_ends_all(mpi, through):
 
 
 @pytest.mark.parametrize("imports", ["import charmlike", "import charmlike, mpi4py.MPI"])
-def test_an_error_before_the_start_ends_all(mpi, imports):
-    source = f"{imports}, os\nos.mkdir('first')\ncharmlike.charm.start(print)"
+@pytest.mark.parametrize("failing", [(0, 1), (1,)], ids=["all", "last"])
+def test_an_error_before_the_start_ends_all_and_shows_once(mpi, imports, failing):
+    source = f"{imports}\n{RANK}\nif rank in {failing}: 1 / 0\ncharmlike.charm.start(print)"
     result = run_job(source, None, status=1, env=mpi.env, through=on_one_host)
-    assert "FileExistsError" in result.stderr
+    assert result.stderr.count("ZeroDivisionError") == 1
+    assert "without calling" not in result.stderr
+
+
+def test_an_error_before_the_start_shows_once_for_all_hosts(mpi, network):
+    start = ["mpiexec", "-host", "h1:2,h2:1", "-n", 3, sys.executable]
+    source = "import charmlike\ncharmlike.launch.mpi.early._TIME_TO_SPEAK = 30\n1 / 0"  # however slowly MPI starts
+    options = {"env": mpi.across(network), "through": lambda words: network.on("h3", [*start, *words[1:]])}
+    assert run_job(source, None, status=1, **options).stderr.count("ZeroDivisionError") == 1
+
+
+def test_an_error_before_the_start_shows_while_another_rank_is_busy(mpi):
+    source = f"import charmlike, time\n{RANK}\nif rank: 1 / 0\n{WAIT}\n1 / 0"
+    with start_job(source, None, env=mpi.env, through=on_one_host) as job:
+        wait_until(lambda: "ZeroDivisionError" in job.stderr)
+        (job.folder / "stop").touch()
+        result = job.finish(linger=5)
+    assert (result.status, result.stderr.count("ZeroDivisionError")) == (1, 1)
+
+
+def test_a_rank_that_never_starts_is_named(mpi):
+    source = f"import charmlike\n{RANK}\nif rank: charmlike.charm.start(print)"
+    result = run_job(source, None, status=1, env=mpi.env, through=on_one_host)
+    assert result.stderr.count("PE 0 ended without calling charm.start") == 1
+
+
+def test_ranks_that_use_mpi_themselves_say_what_they_wait_for(mpis):
+    source = f"""
+        import os, time, charmlike
+        from mpi4py import MPI
+        from charmlike.launch.mpi import ranks
+
+        ranks._TIME_TO_ARRIVE = 0.1
+        if MPI.COMM_WORLD.rank == 0:
+            {WAIT}
+        charmlike.charm.start(lambda args: charmlike.charm.exit())
+    """
+    with start_job(source, None, env=mpis("mpich").env, through=on_one_host) as job:
+        wait_until(lambda: "PE 1 is waiting for other ranks to call charm.start" in job.stderr)
+        (job.folder / "stop").touch()
+        assert job.finish(linger=5).status == 0
 
 
 def test_a_killed_rank_ends_all(mpi):
@@ -66,6 +109,18 @@ def test_a_killed_rank_ends_all(mpi):
         job.wait_for("running")
         os.kill(pid_of(job, 1), signal.SIGKILL)
         assert job.finish(linger=10).status != 0
+
+
+def test_the_signal_that_killed_a_rank_is_named(mpi):
+    with start_job(CHATTER, 2, ["++transport", "mpi"], env=mpi.env) as job:
+        job.wait_for("running")
+        os.kill(pid_of(job, 1), signal.SIGALRM)
+        result = job.finish(linger=10)
+    ends = {(128 + signal.SIGALRM, "was killed by SIGALRM")}
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 15):  # mpiexec may have reaped it first
+        ends.add((1, "died"))
+    [how] = re.findall(r"charmlike: PE 1 \(.*?\) (died|was killed by \w+)", result.stderr)
+    assert (result.status, how) in ends
 
 
 def test_copies_that_cannot_join_say_why(mpis):

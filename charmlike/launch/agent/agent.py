@@ -23,7 +23,7 @@ from charmlike.launch.wire import Place
 
 
 class Agent(Overseer):
-    """As it stands, the agent of a job on one host. See also LinkedAgent."""
+    """As it stands, the agent of a job on one host. See also HostAgent."""
 
     def __init__(self, plan: Plan, pes: Sequence[int], cores: int, streams: Streams, *, prints_report: bool) -> None:
         super().__init__(plan, prints_report=prints_report)
@@ -61,16 +61,15 @@ class Agent(Overseer):
         """For PEs that are not our descendants. One that ends in good order says so first."""
 
         def on_exit(pe: int) -> None:
-            if pe in pidfds:
-                self._loop.remove_reader(pidfds[pe])
-            self._on_guest_ended(self._processes[pe], None)
+            self._loop.remove_reader(pidfds[pe])
+            self._on_guest_ended(self._processes[pe], linux.returncode_of(pids[pe], pidfds[pe]))
 
         for pe, pid in pids.items():
             self._processes[pe].pid = pid
             if pe in pidfds:
                 self._loop.add_reader(pidfds[pe], on_exit, pe)
             else:
-                self._loop.call_soon(on_exit, pe)
+                self._loop.call_soon(self._on_guest_ended, self._processes[pe], None)
 
     def release_guests(self) -> bool:
         """Let them exit, and return whether the job was cut short."""
@@ -227,7 +226,7 @@ class Agent(Overseer):
             self._all_gone.set()
 
     def _on_ended(self, process: Process, returncode: int | None) -> None:
-        """Only a process's parent learns its status."""
+        """`returncode` is None for a guest whose status could not be learnt."""
         if process.inbox:  # its last words may still be in the socket
             process.inbox.deliver(lambda *message: self._on_member(process, *message))
         process.returncode = returncode or 0

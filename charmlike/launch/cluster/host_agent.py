@@ -29,7 +29,7 @@ class _Orphaned(Exception):
     """The head is gone or out of reach."""
 
 
-class LinkedAgent(Agent):
+class HostAgent(Agent):
     def __init__(self, orders: Orders, post: Post, cores: int, streams: Streams) -> None:
         self._orders = orders
         self._post = post

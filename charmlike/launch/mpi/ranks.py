@@ -1,25 +1,23 @@
 """A PE that mpiexec or srun started: finding the other ranks through MPI, and giving each host an agent."""
 
 import atexit
-import io
 import os
 import signal
 import socket
 import sys
-import time
+import threading
 from contextlib import suppress
-from types import TracebackType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from charmlike.launch import linux, resources, wire
 from charmlike.launch.cluster import orders
+from charmlike.launch.mpi import early
+from charmlike.launch.mpi.world import in_use, load_checked, stop
 from charmlike.launch.outcome import FAILED
 from charmlike.launch.pe import copies, ticket
-from charmlike.launch.resources import share_cores
 
 ADDRESS = "CHARMLIKE_ADDRESS"
-_MPICH = "libmpi.so.12"
-_TIME_FOR_RANK_0 = 1.0  # to say why the job cannot start, before another rank's exit makes mpiexec kill it
+_TIME_TO_ARRIVE = 10.0
 
 
 class _Rank(NamedTuple):
@@ -30,55 +28,22 @@ class _Rank(NamedTuple):
     agent: str  # the name of the socket, should this rank be its host's first
 
 
-def guard() -> None:
-    """See that a rank which ends before `charm.start` does not leave the others waiting for it."""
-    usual = sys.excepthook
-
-    def abort(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        usual(kind, error, trace)
-        mpi = sys.modules.get("mpi4py.MPI")  # the others may be in any call of the program's own
-        if copies.this() and mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-            ticket.flush_output()
-            mpi.COMM_WORLD.Abort(FAILED)
-
-    def excuse() -> None:
-        linked = any(name in os.environ for name in ("PMI_RANK", "PMIX_RANK"))  # or nobody can be waiting
-        if copies.this() and linked and "mpi4py.MPI" not in sys.modules:
-            ticket.flush_output()
-            with suppress(ImportError, RuntimeError):
-                _world().allgather(None)
-
-    if neighbours := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("MPI_LOCALNRANKS"):
-        share_cores(min((os.cpu_count() or 1) // int(neighbours), linux.usable_cores()))
-    sys.excepthook = abort
-    atexit.register(excuse)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True, write_through=False)
-
-
 def enrol(copy: copies.Copy) -> None:
     """Join the other copies, and hold a ticket to this host's agent."""
     copies.stand_alone()
-    world = _checked_world(copy)
+    world, ranks = _meet(copy)
     pe = world.Get_rank()
-    name = ticket.new_agent_name()
-    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "pid")]
-    machine = (linux.boot_id(), *spaces, os.environ.get(ADDRESS))
-    ranks = world.allgather(_Rank(machine, socket.gethostname(), os.getpid(), os.sched_getaffinity(0), name))
-    if absent := [str(number) for number, rank in enumerate(ranks) if rank is None]:
-        speaker = next(number for number, rank in enumerate(ranks) if rank)
-        _stop(f"PE {', '.join(absent)} ended without calling charm.start, which every PE must call", pe == speaker)
     job, posts = orders.decode(copy.orders) if copy.orders else (None, [])
     hosts = [post.pes for post in posts] or _by_machine(ranks)
     if any(len({ranks[member].machine for member in host}) > 1 for host in hosts):
-        _stop("MPI did not put the ranks on the hosts that were asked for", pe == 0)
+        stop("MPI did not put the ranks on the hosts that were asked for", pe == 0)
     host = next(host for host in hosts if pe in host)
     if job or len(hosts) > 1:
         versions = world.allgather(orders.versions() if pe == host[0] else None)
         ours, other = (job.versions, "the launcher") if job else (versions[0], f"host {ranks[0].name}")
         for first, *_ in hosts:
             if difference := orders.difference(versions[first], ours, other):
-                _stop(f"cannot start on host {ranks[first].name}: {difference}", pe == 0)
+                stop(f"cannot start on host {ranks[first].name}: {difference}", pe == 0)
 
     agent = 0
     try:
@@ -87,7 +52,7 @@ def enrol(copy: copies.Copy) -> None:
             resources.bind(bind)
         if pe == host[0]:
             cores = bind or sorted(set().union(*(ranks[member].cores for member in host)))
-            agent = _spawn_agent(name, {member: ranks[member].pid for member in host}, cores, text)
+            agent = _spawn_agent(ranks[pe].agent, {member: ranks[member].pid for member in host}, cores, text)
     except (OSError, ValueError) as error:
         print(f"charmlike: cannot start on host {ranks[pe].name}: {error}", file=sys.stderr, flush=True)
         world.Abort(FAILED)
@@ -99,53 +64,39 @@ def enrol(copy: copies.Copy) -> None:
     atexit.register(_part, held)
 
 
+def _meet(copy: copies.Copy) -> tuple[Any, list[_Rank]]:
+    """Return COMM_WORLD and its ranks, once all have come this far."""
+    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "pid")]
+    machine = (linux.boot_id(), *spaces, os.environ.get(ADDRESS))
+    ours = _Rank(machine, socket.gethostname(), os.getpid(), os.sched_getaffinity(0), ticket.new_agent_name())
+    # If the program uses MPI itself, a rank that has ended cannot tell the others so.
+    reminder = threading.Timer(_TIME_TO_ARRIVE, _remark_on_waiting, [copy.rank])
+    if in_use():
+        reminder.start()
+    try:
+        world = load_checked(copy)
+        ranks = world.allgather(ours)
+    finally:
+        reminder.cancel()
+    if early.SPEAKER in ranks:  # that rank says why
+        raise SystemExit(FAILED)
+    if absent := [str(number) for number, rank in enumerate(ranks) if rank == early.SILENT]:
+        first = next(rank for rank in ranks if rank != early.SILENT)
+        stop(f"PE {', '.join(absent)} ended without calling charm.start, which every PE must call", first == ours)
+    return world, ranks
+
+
+def _remark_on_waiting(pe: int) -> None:
+    if early.speaks_for_host("waiting"):
+        news = f"PE {pe} is waiting for other ranks to call charm.start, which every PE must call"
+        print(f"charmlike: {news}", file=sys.stderr, flush=True)
+
+
 def _by_machine(ranks: list[_Rank]) -> list[list[int]]:
     machines: dict[tuple[Any, ...], list[int]] = {}
     for number, rank in enumerate(ranks):
         machines.setdefault(rank.machine, []).append(number)
     return list(machines.values())
-
-
-def _world() -> Any:
-    # With both MPICH and Open MPI installed, mpi4py would take the first that it finds, whoever started us.
-    variables = os.environ
-    if library := "libmpi.so.40" if "OMPI_COMM_WORLD_RANK" in variables else _MPICH * ("MPI_LOCALNRANKS" in variables):
-        own = os.path.join(sys.prefix, "lib")
-        variables.setdefault("MPI4PY_LIBMPI", os.pathsep.join([os.path.join(own, library), library, own, ""]))
-    from mpi4py import MPI
-
-    if not MPI.Is_initialized():
-        MPI.Init_thread()
-        atexit.register(MPI.Finalize)
-    return MPI.COMM_WORLD
-
-
-def _checked_world(copy: copies.Copy) -> Any:
-    news = f"{copy.size or 'several'} copies of this program were started, but they cannot join into one job"
-    alone = f"To run them as separate jobs, set {copies.ALONE}=1."
-    slurm = "SLURM_STEP_ID" in os.environ
-    try:
-        world = _world()
-    except (ImportError, RuntimeError) as error:
-        cure = "Install MPI and `pip install 'charmlike[mpi]'`, or start the job with `charmlike run`."
-        _stop(f"{news}: {str(error).splitlines()[0]}. {cure} {alone}", copy.rank == 0, wait=True)
-    if world.Get_size() != (copy.size or max(world.Get_size(), copy.rank + 1)):
-        from mpi4py import MPI
-
-        cure = "srun's --mpi option must suit it (`srun --mpi=list`)" if slurm else "use the mpiexec that came with it"
-        if "MPI_LOCALNRANKS" in os.environ:
-            cure += f", or see that it finds MPICH's {_MPICH} (on Debian, link that name to libmpich.so.12)"
-        cause = f"to {MPI.get_vendor()[0]}, which mpi4py loaded, the job has {world.Get_size()} rank; {cure}"
-        _stop(f"{news}: {cause}. {alone}", copy.rank == 0, wait=True)
-    return world
-
-
-def _stop(reason: str, speak: bool, *, wait: bool = False) -> NoReturn:
-    if speak:
-        print(f"charmlike: {reason}", file=sys.stderr, flush=True)
-    elif wait:
-        time.sleep(_TIME_FOR_RANK_0)
-    raise SystemExit(FAILED)
 
 
 def _appoint_head(world: Any, ranks: list[_Rank], hosts: list[list[int]]) -> str:

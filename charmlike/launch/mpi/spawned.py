@@ -35,11 +35,11 @@ async def _be_agent(
 ) -> None:
     os.sched_setaffinity(0, cores)  # the first PE may have been bound to one
     if text:
-        from charmlike.launch.cluster.host_agent import LinkedAgent
+        from charmlike.launch.cluster.host_agent import HostAgent
 
         job, posts = orders.decode(text)
         post = next(post for post in posts if post.pes[0] in pids)
-        agent: Agent = LinkedAgent(job, post, linux.usable_cores(), Streams((), merged=job.merged))
+        agent: Agent = HostAgent(job, post, linux.usable_cores(), Streams((), merged=job.merged))
     else:
         plan = Plan()
         plan.command, plan.pes = command, len(pids)

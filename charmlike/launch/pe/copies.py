@@ -68,6 +68,6 @@ def claim() -> None:
     elif size != 1 or orders:
         variables[ALONE] = f"{signature}@{os.getpid()}"
         _copy = Copy(rank, size, orders)
-        from charmlike.launch.mpi import ranks
+        from charmlike.launch.mpi import early
 
-        ranks.guard()
+        early.guard()
