@@ -33,6 +33,7 @@ def read(tmp_path):
         str,
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("host ", "HOST\t").replace("group main", "Group  Main").replace("cpus 4", "CPUS\t4"),
+        lambda text: text.replace(" ", "\N{NO-BREAK SPACE}"),
     ],
 )
 def test_charmruns_format(read, saved):
@@ -50,6 +51,15 @@ def test_charmruns_format(read, saved):
 )
 def test_other_formats(read, text):
     assert read(text) == [Node("a", 2), Node("b")]
+
+
+@pytest.mark.parametrize("line", ["login slots=2", "login  ++cpus 2", "login # the head node\nlogin", "login:2"])
+def test_a_host_may_have_a_qualifiers_name(read, line):
+    assert read(f"{line}\nb") == [Node("login", 2), Node("b")]
+
+
+def test_a_comment_sign_in_quotes_is_text(read):
+    assert read("a ++pathfix '/x#1' /y # Ann's ++setup") == [Node("a", pathfix=(("/x#1", "/y"),))]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,9 @@ from charmlike.launch.plan import MOST_PES, core_list
 
 _QUALIFIERS = ("cpus", "login", "shell", "pathfix", "setup", "bind")
 _NAME = re.compile(r"(?:(\w[\w.-]*)@)?(\w[\w.\[\],-]*)", re.ASCII)
+# A qualifier needs no plus signs at the start of a line. But `login slots=4` is a host.
+_BARE_QUALIFIER = re.compile(rf"(?i)({'|'.join(_QUALIFIERS)})\s+(?!#|\+\+|(slots|cpu|max.slots)\s*=)\S")
+_BEFORE_COMMENT = re.compile(r"""(?:'[^']*'|"[^"]*"|[^#])*""")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,11 @@ class Node:
     pathfix: tuple[tuple[str, str], ...] = ()
     setup: str | None = None
     bind: tuple[int, ...] = ()
+
+    @property
+    def needs_remote_shell(self) -> bool:
+        """Even if it is this machine."""
+        return bool(self.shell or self.login)
 
     def path(self, ours: str) -> str:
         """What this host calls a path of the launcher's."""
@@ -73,7 +81,8 @@ def read(path: str, group: str | None = None, cpus: int = 1) -> list[Node]:
         raise UsageError(f"the node list {path} names no host")
     wanted = group or (next(iter(groups)) if len(groups) == 1 else "main")
     if wanted.lower() not in groups:
-        raise UsageError(f"{path} has no hosts in a group {wanted}; choose from {', '.join(groups)} with ++nodegroup")
+        advice = f"choose from {', '.join(groups)} with ++nodegroup, or for the queue with --nodegroup"
+        raise UsageError(f"{path} has no hosts in a group {wanted}; {advice}")
     return groups[wanted.lower()]
 
 
@@ -115,12 +124,15 @@ def _split(line: str) -> tuple[list[str], list[tuple[str, str]]]:
     """A line's leading words, and its qualifiers with their values."""
     if control := re.search(r"[\x00-\x08\x0e-\x1f]", line):
         raise UsageError(f"it holds the control character {control[0]!r}")
-    line = " " + re.sub(rf"(?i)^(?=({'|'.join(_QUALIFIERS)})\s)", "++", line.strip())
+    line = line.replace("\N{NO-BREAK SPACE}", " ").strip()
+    line = f" ++{line}" if _BARE_QUALIFIER.match(line) else f" {line}"
+    uncommented = _BEFORE_COMMENT.findall(line)[0]
     # A set-up command is the shell's to read, comment signs and plus signs included.
-    setup = re.match(r"(?i)([^#]*?)\s\+\+setup\s+(.*)", line)
-    start, *rest = re.split(r"\s\+\+", setup[1] if setup else line.partition("#")[0])
+    setup = re.search(r"(?i)\s\+\+setup\s+", uncommented)
+    start, *rest = re.split(r"\s\+\+", uncommented[: setup.start()] if setup else uncommented)
     qualifiers = [(name.lower(), value) for name, value, *_ in ([*part.split(None, 1), "", ""] for part in rest)]
-    return re.sub(r"\s*([,=])\s*", r"\1", start).split(), qualifiers + ([("setup", setup[2])] if setup else [])
+    qualifiers += [("setup", line[setup.end() :])] if setup else []
+    return re.sub(r"\s*([,=])\s*", r"\1", start).split(), qualifiers
 
 
 def _hosts(words: list[str], inherited: dict[str, Any], own: dict[str, Any]) -> list[Node]:
