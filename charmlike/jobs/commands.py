@@ -141,11 +141,12 @@ def logs(argv: list[str]) -> None:
 def wait(argv: list[str]) -> int:
     """Wait for jobs to end, and exit with the status of the first that did not succeed."""
     parser = _parser(wait, json_output=True)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default, all that are waiting or running")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default all, but a past failure counts only once")
     options = parser.parse_args(argv)
     backend = _open(options.to, options.jobs)
-    named = [backend.store.job(job_id) for job_id in options.jobs] or backend.store.jobs()
-    jobs = [_final(backend, job.id) for job in named]
+    store = backend.store
+    jobs = [_final(backend, job.id) for job in list(map(store.job, options.jobs)) or store.jobs_to_wait_for()]
+    store.note_waited_for(jobs)
     if options.json:
         print(json.dumps([listing.describe(backend.store, job, {}) for job in jobs]))
     for job in jobs:

@@ -1,9 +1,8 @@
 """The user's own queue, as the commands see it."""
 
-import sys
 import time
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from typing import Any
 
 from charmlike.jobs import bell, policies, scheduler, simulation
@@ -25,7 +24,7 @@ class Local:
         if not bell.tell_scheduler(self.store.folder, news=False):
             settings = self.store.settings()
             if not settings.hosts:  # on this machine a step takes less time than starting the scheduler
-                with suppress(QueueError, OSError), redirect_stdout(sys.stderr), self.bridge.in_charge():
+                with suppress(QueueError, OSError), self.bridge.in_charge():
                     scheduler.step(self.bridge, settings)
             bell.wake_scheduler(self.store.folder)
         return job_id

@@ -1,7 +1,8 @@
-"""Finding this host's cores and NUMA nodes. Run as a module, it prints them."""
+"""Finding this host's cores and NUMA nodes. The queue runs this module on each host of a node list."""
 
 import json
 import os
+import sys
 from glob import glob
 
 from charmlike.launch import linux
@@ -26,5 +27,17 @@ def local_nodes(system: str = "/sys") -> list[list[int]]:
     return list(nodes.values())
 
 
-if __name__ == "__main__":
+def main(name: str, descriptor: int) -> int:
+    from charmlike.launch.cluster import orders
+    from charmlike.launch.options import UsageError
+
+    try:
+        orders.receive(descriptor)
+    except UsageError as error:
+        return orders.refuse(name, str(error))
     print(f"\n{json.dumps(local_nodes())}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], int(sys.argv[2])))

@@ -92,3 +92,4 @@ class Settings(NamedTuple):
     remote_shell: str | None = None
     cores: int | None = None  # the most to use on any host
     grace: float = 10.0
+    folder: str = "/"  # in which the hosts were named; their ++setup may have paths relative to it

@@ -1,7 +1,10 @@
 """Which jobs start, and on which cores: pure functions, used alike by the live queue and by replays."""
 
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import redirect_stdout
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
 
@@ -143,9 +146,17 @@ def _find(name: str, built_in: dict[str, Any]) -> Any:
     import pkgutil
 
     try:
-        policy = pkgutil.resolve_name(name)
+        with redirect_stdout(sys.stderr):
+            policy = pkgutil.resolve_name(name)
     except Exception as error:
         raise QueueError(f"cannot import the policy {name}: {error!r}") from error
     if not callable(policy):
         raise QueueError(f"the policy {name} is not a function; name one as MODULE:FUNCTION")
-    return policy
+    return partial(_call_users, policy)
+
+
+def _call_users(policy: Callable[..., Any], *arguments: Any) -> Any:
+    """It gets lists of its own, whoever asks, and what it prints stays out of a command's JSON."""
+    with redirect_stdout(sys.stderr):
+        answer = policy(*(list(each) if isinstance(each, Collection) else each for each in arguments))
+        return list(answer) if isinstance(answer, Iterator) else answer

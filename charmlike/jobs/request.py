@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from charmlike.jobs.model import QueueError
 from charmlike.launch.options import UsageError
 from charmlike.launch.pe.program import Program
-from charmlike.launch.plan import check_recording, parse
+from charmlike.launch.plan import check_recording, parse, working_folder
 
 _GAUGE = "charmlike.jobs.gauge:Gauge"
 _REFUSED = {
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     folder: str
     environment: dict[str, str]
     umask: int
+    soft_limits: Sequence[int] = ()  # of `ulimit`, by the resources' numbers
 
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "Request":
@@ -41,16 +43,25 @@ class Request(NamedTuple):
                 raise UsageError(f"no job to queue\n{plan.help}")
             Program(plan.command)
             check_recording(plan.record)
+            folder = working_folder()
         except UsageError as error:
             raise QueueError(error) from None
         os.umask(umask := os.umask(0o077))
         recording = plan.record and os.path.abspath(plan.record)
-        here = (sys.executable, os.getcwd(), dict(os.environ), umask)
+        limits = [resource.getrlimit(number)[0] for number in range(resource.RLIMIT_RTTIME + 1)]
+        here = (sys.executable, folder, dict(os.environ), umask, limits)
         return cls(plan.pes, plan.timelimit or math.inf, plan.command, kept, recording, *here)
 
     def launcher(self, *options: str) -> list[str]:
         """The user's own options come last, and so count over these."""
         return [self.python, "-P", "-m", "charmlike", "run", *options, *self.arguments]
+
+    def apply_limits(self) -> None:
+        """Or the job would have those of whoever started the scheduler. Only root could raise a hard limit."""
+        for number, soft in enumerate(self.soft_limits):
+            hard = resource.getrlimit(number)[1]
+            allowed = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
+            resource.setrlimit(number, (soft if allowed else hard, hard))
 
     def gauged_environment(self) -> dict[str, str]:
         sinks = self.environment.get("CHARMLIKE_SINKS", "").removesuffix(_GAUGE)  # a job may submit the next

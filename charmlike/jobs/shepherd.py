@@ -45,8 +45,7 @@ class Shepherd:
             report = (outcome.report or "").strip()
             with suppress(OSError):  # a full disk must not hide the status
                 output.write(f"{report}\n".encode(errors="replace") if report else b"")
-        reason = report.rpartition("\n")[2].removeprefix("charmlike: ") or None
-        self._store.move(self._id, UNDER_WAY, state, status=outcome.status, reason=reason)
+        self._store.move(self._id, UNDER_WAY, state, status=outcome.status, reason=_gist(report))
 
     def _launch(self, request: Request, cores: Cores, output: int) -> "subprocess.Popen[bytes]":
         options = ["++record", self._store.file(self._id, "profile")]
@@ -73,6 +72,7 @@ class Shepherd:
                 stderr=output,
                 pass_fds=[end.fileno()],
                 start_new_session=True,
+                preexec_fn=request.apply_limits,
             )
 
     def _follow(self, launcher: "subprocess.Popen[bytes]", limit: float) -> Outcome:
@@ -107,6 +107,13 @@ class Shepherd:
     def _signal(self, number: int, *, inspect: bool = False) -> None:
         with suppress(ConnectionError):
             wire.send(self._connection, "signal", int(number), inspect)
+
+
+def _gist(report: str) -> str | None:
+    """In one line: the exception if it has a traceback, and otherwise its beginning."""
+    _, traceback, rest = report.rpartition("Traceback (most recent call last):\n")
+    lines = [line for line in rest.splitlines() if line[:1].strip()][:1] if traceback else rest.splitlines()[:2]
+    return " ".join(map(str.strip, lines)).removeprefix("charmlike: ") or None
 
 
 def main(folder: str, job_id: str) -> None:

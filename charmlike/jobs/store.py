@@ -30,6 +30,7 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 _STATES = {state.value: state for state in JobState}
+_FAILURES = (JobState.FAILED, JobState.TIMEOUT)
 
 
 def default_folder() -> str:
@@ -137,6 +138,16 @@ class Store:
     def jobs(self, states: Sequence[JobState] = UNFINISHED) -> list[Job]:
         """In the order of their submission."""
         return self._select(f"state IN ({','.join('?' * len(states))})", states)
+
+    def jobs_to_wait_for(self) -> list[Job]:
+        """The unfinished, and the failures that nobody has waited for: a job can fail before `wait` has started."""
+        told = self.note("waited for") or {}
+        return [job for job in self.jobs((*UNFINISHED, *_FAILURES)) if told.get(job.id) != job.submitted]
+
+    def note_waited_for(self, jobs: Sequence[Job]) -> None:
+        if failures := {job.id: job.submitted for job in jobs if job.state in _FAILURES}:  # Slurm may reuse an id
+            with self.transaction():
+                self.set_note("waited for", (self.note("waited for") or {}) | failures)
 
     def has(self, state: JobState) -> bool:
         return self.execute("SELECT 1 FROM jobs WHERE state = ? LIMIT 1", [state]).fetchone() is not None

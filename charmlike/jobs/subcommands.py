@@ -4,12 +4,15 @@ import argparse
 import json
 import math
 import os
+import shlex
 import sys
 from collections.abc import Callable
 
 from charmlike.jobs import bell, commands, machine, policies, scheduler, simulation, swf
 from charmlike.jobs.bridge import Bridge
-from charmlike.jobs.model import JobState, QueueError, Settings
+from charmlike.jobs.model import IN_USE, JobState, QueueError, Settings
+from charmlike.launch.options import UsageError
+from charmlike.launch.plan import command_words
 
 _POLICY = "fcfs, easy, shortest or MODULE:FUNCTION"
 
@@ -30,6 +33,15 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _shell(text: str) -> str:
+    from charmlike.jobs import remote
+
+    try:
+        return shlex.join(remote.anchored(command_words(text))) if text else ""
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
 def configure(argv: list[str]) -> None:
     """Change the queue's settings, and ask its hosts again for their cores. What is not named stays as it is."""
     parser = _parser(configure)
@@ -40,14 +52,17 @@ def configure(argv: list[str]) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--hosts", metavar="a,b[1-4]", help="run jobs on these hosts")
     where.add_argument("--nodelist", metavar="FILE", help="the same, from a file")
-    parser.add_argument("--remote-shell", metavar="CMD", help="in place of ssh")
+    parser.add_argument("--nodegroup", metavar="NAME", help="which group of that file")
+    parser.add_argument("--remote-shell", type=_shell, metavar="CMD", help="in place of ssh")
     parser.add_argument("--reset", action="store_true", help="begin from the defaults: all of this machine")
     options = parser.parse_args(argv)
+    if options.nodegroup and options.nodelist is None:
+        parser.error("--nodegroup chooses from a node list; give one with --nodelist")
     changes = {name: value for name, value in vars(options).items() if name in Settings._fields and value is not None}
     if options.hosts is not None or options.nodelist is not None:
         from charmlike.jobs import remote
 
-        changes["hosts"] = remote.listed(options.hosts, options.nodelist)
+        changes |= {"hosts": remote.listed(options.hosts, options.nodelist, options.nodegroup), "folder": os.getcwd()}
     bridge = Bridge()
     with bridge.store.transaction():
         settings = (Settings() if options.reset else bridge.store.settings())._replace(**changes)
@@ -56,14 +71,21 @@ def configure(argv: list[str]) -> None:
             settings = settings._replace(import_path=list(dict.fromkeys(map(os.path.abspath, folders))))
         scheduler.use_import_path(settings)
         policies.scheduling(settings.policy), policies.allocation(settings.allocation)
-        names = {host["name"] for host in settings.hosts} or {machine.LOCAL}
-        if busy := {host for partition in bridge.partitions() for host in partition.cores} - names:
-            raise QueueError(f"jobs are running on {', '.join(sorted(busy))}; wait for them, or keep that host")
+        _vacate_all_but(bridge, {host["name"] for host in settings.hosts} or {machine.LOCAL})
         bridge.store.set_note("settings", settings._asdict())
         bridge.store.set_note("problem", None)
     bridge.survey()
     bell.tell_scheduler(bridge.store.folder)
     commands.queue([])
+
+
+def _vacate_all_but(bridge: Bridge, hosts: set[str]) -> None:
+    """A partition outlasts its job until a scheduler frees it."""
+    for partition in bridge.partitions():
+        if dropped := sorted(partition.cores.keys() - hosts):
+            if partition.state in IN_USE:
+                raise QueueError(f"jobs are running on {', '.join(dropped)}; wait for them, or keep that host")
+            bridge.free_partition(partition.id)
 
 
 def export(argv: list[str]) -> None:

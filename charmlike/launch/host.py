@@ -4,7 +4,6 @@ This module keeps its name, so that a host with another version of charmlike can
 """
 
 import io
-import json
 import os
 import socket
 import sys
@@ -12,7 +11,7 @@ import sys
 from charmlike.launch import keeper, resources
 from charmlike.launch.cluster import orders
 from charmlike.launch.options import UsageError
-from charmlike.launch.outcome import MISUSED, Outcome
+from charmlike.launch.outcome import Outcome
 from charmlike.launch.pe import copies
 from charmlike.launch.pe.program import Program
 from charmlike.launch.pe.streams import Streams
@@ -20,22 +19,15 @@ from charmlike.launch.pe.streams import Streams
 
 def main(name: str, descriptor: int) -> int:
     copies.stand_alone()
-    with open(descriptor) as file:
-        file.seek(0)
-        text = file.read()
     try:
-        # First, and by name: in another version the rest may mean something else.
-        if difference := orders.difference(orders.versions(), json.loads(text)["versions"], "the launcher"):
-            raise UsageError(difference)
-        job, posts = orders.decode(text)
+        job, posts = orders.decode(orders.receive(descriptor))
         post = next(post for post in posts if post.name == name)
         plan = job.plan(len(post.pes))
         program = Program(plan.command)
         resources.bind(post.bind)
         file_limit = resources.raise_file_limit(plan.pes)
     except UsageError as error:
-        print(orders.REFUSAL + json.dumps([name, str(error)]), file=sys.stderr)
-        return MISUSED
+        return orders.refuse(name, str(error))
 
     # Standard input closes when the head has gone. PE 0 gets a pipe in its place.
     reader, writer = os.pipe()

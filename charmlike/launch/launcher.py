@@ -13,7 +13,7 @@ from charmlike.launch.outcome import MISUSED, Outcome
 from charmlike.launch.pe import copies
 from charmlike.launch.pe.program import Program
 from charmlike.launch.pe.streams import Streams
-from charmlike.launch.plan import Plan, check_recording, parse
+from charmlike.launch.plan import Plan, check_recording, parse, working_folder
 
 if TYPE_CHECKING:
     from charmlike.launch.cluster.placement import Cluster
@@ -42,6 +42,8 @@ def main(arguments: list[str]) -> int:
         program = None if cluster and any(host.node.pathfix for host in cluster.hosts) else Program(plan.command)
         check_recording(plan.record)
         file_limit = resources.raise_file_limit(len(cluster.hosts) if cluster else plan.pes)
+        if cluster or plan.command[0] == "-m":
+            working_folder()
         if not cluster:
             resources.bind(plan.bind)
     except UsageError as error:

@@ -96,7 +96,7 @@ def _named(text: str) -> str:
     return text
 
 
-def _words(text: str) -> tuple[str, ...]:
+def command_words(text: str) -> tuple[str, ...]:
     import shlex
 
     try:
@@ -126,7 +126,7 @@ VALUED: dict[str, tuple[str, Callable[[str], Any]]] = {
     "++hosts": ("hosts", _named),
     "++nodelist": ("nodelist", _named),
     "++nodegroup": ("nodegroup", _named),
-    "++remote-shell": ("remote_shell", _words),
+    "++remote-shell": ("remote_shell", command_words),
     "++transport": ("transport", _transport),
     "++bind": ("bind", core_list),
 }
@@ -236,6 +236,13 @@ def _refuse_if_misspelt(word: str, *, before_script: bool) -> None:
         raise UsageError(f"unknown option {word}; did you mean {guess}?{escape}")
     if ours:
         raise UsageError(f"unknown option {word}; `charmlike run ++help` lists the options")
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("the working folder no longer exists; change to one that does") from None
 
 
 def check_recording(path: str | None) -> None:

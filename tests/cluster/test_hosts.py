@@ -12,7 +12,7 @@ import psutil
 import pytest
 import zmq
 from cluster.programs import CENSUS, CHATTER, pid_of
-from jobs import CHARMLIKE, run_job, start_job, wait_until
+from jobs import CHARMLIKE, run_job, start_command, start_job, wait_until
 from members import joined
 
 import charmlike
@@ -61,6 +61,14 @@ def test_each_host_has_its_own_cores_setup_and_paths(tmp_path):
 @pytest.mark.parametrize("hosts", [[], HOSTS], ids=["one-host", "two-hosts"])
 def test_a_core_that_is_not_there_is_refused(hosts):
     assert run_job("", 2, [*hosts, "++bind", "0,8000"], status=None).stderr.count("cannot bind to core") == 1
+
+
+@pytest.mark.parametrize("words", [["run", "+p2", *HOSTS], ["run"], ["submit"]], ids=["two-hosts", "one-host", "queue"])
+def test_a_working_folder_that_has_gone_is_named(words, tmp_path):
+    command = ["sh", "-c", 'mkdir gone; cd gone; rmdir ../gone; exec "$@"', "sh", *CHARMLIKE, *words, "-m", "this"]
+    with start_command(command, env={"CHARMLIKE_QUEUE": str(tmp_path / "state")}) as job:
+        status, _, report = job.finish()
+    assert status == 2 and "the working folder no longer exists" in report
 
 
 def test_input_and_output_pass_whole_however_slow_the_reader():

@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import stat
 
 import pytest
@@ -68,6 +69,54 @@ def test_a_job_runs_as_it_was_submitted_and_keeps_its_secrets(queue):
     assert "failed, status 3" in queue("wait", "q1", job, status=3).stderr
     assert os.path.samefile(queue.listing()[job]["recording"], folder / "mine")
     assert queue.bridge.store.execute("SELECT * FROM requests").fetchall() == []
+
+
+def test_a_job_has_its_own_submitters_limits(queue):
+    (queue.folder / "limit.py").write_text("import resource\nprint(resource.getrlimit(resource.RLIMIT_NOFILE)[0])")
+    queue("queue", "configure", "--cores", 1)
+
+    def submit(files, *words):
+        limits = (files, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        return queue.submit(*words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits))
+
+    submit(200, "gated.py", "starts the scheduler")
+    job = submit(300, "limit.py")
+    queue.release()
+    assert queue("logs", "--follow", job).lines[0] == "300"
+
+
+def test_a_request_stored_without_limits_still_runs(queue):
+    queue.release()
+    with queue.bridge.in_charge():
+        job = queue.bridge.add_job(["gated.py", "a"])
+        fields = queue.bridge.store.request(job)._asdict()
+        del fields["soft_limits"]
+        queue.bridge.store.execute("UPDATE requests SET request = ?", [json.dumps(fields)])
+    queue("wait", job)
+
+
+def test_wait_tells_once_of_a_job_that_had_failed_already(queue):
+    queue.release()
+    queue.reaches(job := queue.submit("gated.py", "early", 3), "failed")
+    assert f"job {job}: failed, status 3" in queue("wait", status=3).stderr
+    queue("wait")
+    queue("wait", job, status=3)
+
+
+@pytest.mark.parametrize(
+    ("deed", "reason"),
+    [
+        ("Group(Failing).divide(awaitable=True).get()", "ZeroDivisionError: division by zero"),
+        ("Future().get()", "nothing can wake one, but <lambda> on PE 0 waits"),
+    ],
+)
+def test_the_reason_for_a_failure_is_its_cause(queue, deed, reason):
+    (queue.folder / "app.py").write_text(
+        "from charmlike import *\nclass Failing(Chare):\n    def divide(self):\n        1 / 0\n"
+        f"charm.start(lambda args: {deed})"
+    )
+    (end,) = json.loads(queue("wait", "--json", queue.submit("app.py"), status=1).stdout)
+    assert reason in end["reason"] and "\n" not in end["reason"]
 
 
 def test_cancel(queue):

@@ -83,6 +83,15 @@ def test_a_bad_log(replay, log, complaint):
     assert complaint in replay(log)
 
 
+def test_a_policy_may_slice_change_and_print_its_jobs(replay, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "untidy_policy.py").write_text(
+        "print('loading')\ndef alone(now, waiting, running, free):\n"
+        "    print(waiting[:1], running[:1])\n    if not running:\n        yield waiting.pop(0)\n"
+    )
+    assert replay(LOG, "--policy", "untidy_policy:alone")["makespan"] == 235
+
+
 def test_a_policy_by_import_path(replay, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "own_policies.py").write_text(

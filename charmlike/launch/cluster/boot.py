@@ -26,7 +26,7 @@ def boot(name: str) -> NoReturn:
     orders = os.memfd_create("charmlike-orders", 0)
     with open(orders, "w", closefd=False) as file:
         file.write(text)
-    command = [python, "-P", "-m", "charmlike.launch.host", name, str(orders)]
+    command = [python, "-P", "-m", fields["module"], name, str(orders)]
     steps = [". ~/.charmrunrc"] if os.path.isfile(os.path.expanduser("~/.charmrunrc")) else []
     steps += [f"{{ {setup}\n}} || {{ echo '++setup failed' >&2; exit 2; }}"] if setup else []
     if steps:

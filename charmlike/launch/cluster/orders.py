@@ -5,12 +5,14 @@ import os
 import sys
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from charmlike.launch.options import UsageError
+from charmlike.launch.outcome import MISUSED
 from charmlike.launch.plan import Plan
 
 # Begins the line of standard error on which a host says why it cannot start. boot.py writes it too.
-REFUSAL = "charmlike-refusal "
+_REFUSAL = "charmlike-refusal "
 
 
 class Post(NamedTuple):
@@ -41,13 +43,36 @@ class Orders(NamedTuple):
         return plan
 
 
-def encode(orders: Orders, posts: list[Post], **more: Any) -> str:
-    return json.dumps({"orders": orders, "posts": posts, **more}, separators=(",", ":"))
+def encode(orders: Orders, posts: list[Post]) -> str:
+    return json.dumps({"orders": orders, "posts": posts}, separators=(",", ":"))
 
 
 def decode(text: str) -> tuple[Orders, list[Post]]:
     fields = json.loads(text)
     return Orders(*fields["orders"]), [Post(*post) for post in fields["posts"]]
+
+
+def receive(descriptor: int) -> str:
+    """On a host: the text that boot.py was given, unless that came from another version."""
+    with open(descriptor) as file:
+        file.seek(0)
+        text = file.read()
+    # First, and by name: in another version the rest may mean something else.
+    if reason := difference(versions(), json.loads(text)["versions"], "the launcher"):
+        raise UsageError(reason)
+    return text
+
+
+def refuse(name: str, reason: str) -> int:
+    """On a host: say why it cannot start, and return the status to exit with."""
+    print(_REFUSAL + json.dumps([name, reason]), file=sys.stderr)
+    return MISUSED
+
+
+def refusal_in(line: str) -> list[str] | None:
+    """The host's name and its reason, if this line of its output is a refusal."""
+    _, found, rest = line.partition(_REFUSAL)
+    return json.loads(rest) if found else None
 
 
 def versions() -> dict[str, str]:

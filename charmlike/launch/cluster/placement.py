@@ -56,7 +56,7 @@ def choose(plan: Plan) -> Cluster:
     ]
     # What ssh starts would escape Slurm's accounting and clean-up.
     allocated = {node.name for node in allocation}
-    slurm = all(node.name in allocated and not node.shell and not node.login for node in nodes)
+    slurm = all(node.name in allocated and not node.needs_remote_shell for node in nodes)
     if slurm and not plan.pes_given:
         named = plan.hosts or plan.nodelist
         plan.pes = int((not named and os.environ.get("SLURM_NTASKS")) or sum(node.cpus for node in nodes))
@@ -73,7 +73,7 @@ def choose(plan: Plan) -> Cluster:
         outward = network.source_toward(other) if other else network.own_address()
         addresses = [outward if address and network.is_loopback(address) else address for address in addresses]
     hosts = (
-        Host(node, address, here=ours and not (slurm or node.shell or node.login))
+        Host(node, address, here=ours and not (slurm or node.needs_remote_shell))
         for node, address, ours in zip(nodes, addresses, own, strict=True)
     )
     return Cluster(tuple(hosts), slurm)

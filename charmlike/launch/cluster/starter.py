@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes  # noqa: F401 - or each child would import it, between fork and exec
-import json
 import os
 import re
 import signal
@@ -15,7 +14,7 @@ from typing import NamedTuple
 from charmlike.launch import linux
 from charmlike.launch.agent.loop import ready, write_all
 from charmlike.launch.cluster.nodelist import expand
-from charmlike.launch.cluster.orders import REFUSAL
+from charmlike.launch.cluster.orders import refusal_in
 from charmlike.launch.outcome import describe_end
 
 _TIME_TO_GO = 2.5
@@ -103,8 +102,8 @@ class Starter:
 
     def _take(self, line: bytes) -> None:
         text = line.decode(errors="replace").rstrip()
-        if REFUSAL in text:
-            self._on_refusal(*json.loads(text.partition(REFUSAL)[2]))
+        if refusal := refusal_in(text):
+            self._on_refusal(*refusal)
         elif text.startswith("charmlike: "):  # an agent's warning; the rest is mostly a login's greetings
             self._say(text)
         elif text:
