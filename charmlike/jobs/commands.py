@@ -53,7 +53,10 @@ def _parser(run: Callable[[list[str]], object], *, json_output: bool) -> argpars
 
 
 def _open(to: str | None, job_ids: list[str]) -> "Local | Slurm":
-    if to == "slurm" or (not to and job_ids and job_ids[0].startswith("s")):
+    letters = {job_id[:1] for job_id in job_ids}
+    if letters >= {"q", "s"}:
+        raise QueueError("give the jobs of your own queue and those of Slurm to separate commands")
+    if to == "slurm" or (not to and "s" in letters):
         from charmlike.jobs.slurm import Slurm
 
         return Slurm()

@@ -177,6 +177,7 @@ def test_a_policy_of_the_users_own_and_a_broken_one(queue):
         ("submit ++interactive", "no terminal"),
         ("submit ++hosts 127.0.0.2 gated.py", "++hosts"),
         ("submit ++record gated.py gated.py", "would overwrite"),
+        ("wait q1 s1", "separate commands"),
         ("logs q9", "no job q9"),
         ("wait ../x", "not a job's id"),
         ("queue configure --policy nowhere:f", "cannot import"),
