@@ -16,6 +16,12 @@ from charmlike.viz import client
 
 HOSTS = ["++hosts", "127.0.0.[2-3]", "++transport", "mpi"]
 WAIT = "while not os.path.exists('stop'): time.sleep(0.01)"
+OTHER_MPI = {
+    "MPI4PY_LIBMPI": "libmpi.so.40",
+    "OMPI_MCA_btl": "self",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_pml": "ob1",
+}
 RANK = "import os; rank = int(os.environ.get('PMI_RANK') or os.environ['PMIX_RANK'])"
 
 
@@ -124,15 +130,22 @@ def test_the_signal_that_killed_a_rank_is_named(mpi):
 
 
 def test_copies_that_cannot_join_say_why(mpis):
-    env = (
-        mpis("mpich").env
-        | {"MPI4PY_LIBMPI": "libmpi.so.40"}
-        | {"OMPI_MCA_btl": "self", "OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_pml": "ob1"}
-    )
-    result = run_job(CENSUS, None, status=1, env=env, through=on_one_host)
+    result = run_job(CENSUS, None, status=1, env=mpis("mpich").env | OTHER_MPI, through=on_one_host)
     assert result.stdout == ""
     assert result.stderr.count("2 copies of this program were started, but they cannot join") == 1
     assert "Open MPI" in result.stderr
+
+
+def test_an_error_before_the_start_shows_though_the_copies_cannot_join(mpis):
+    source = f"import charmlike\n{RANK}\n1 / (1 - rank)"
+    result = run_job(source, None, status=1, env=mpis("mpich").env | OTHER_MPI, through=on_one_host)
+    assert result.stderr.count("ZeroDivisionError") == 1
+
+
+def test_a_program_that_imports_mpi4py_gets_the_mpi_that_started_it(mpis):
+    source = "import charmlike\nfrom mpi4py import MPI\nprint(MPI.get_vendor()[0], MPI.COMM_WORLD.size)"
+    both = mpis("openmpi").env | {"LD_LIBRARY_PATH": mpis("mpich").env["LD_LIBRARY_PATH"]}
+    assert run_job(source, None, env=both, through=on_one_host).lines == ["Open MPI 2"] * 2
 
 
 def test_copies_without_mpi4py_say_why_unless_they_are_meant_to_be_alone(mpis):

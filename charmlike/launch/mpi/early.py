@@ -27,6 +27,7 @@ _TIME_TO_SPEAK = 1.0
 
 
 def guard() -> None:
+    world.choose_library()  # before the program can import mpi4py itself
     if neighbours := os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("MPI_LOCALNRANKS"):
         share_cores(min((os.cpu_count() or 1) // int(neighbours), linux.usable_cores()))
     sys.excepthook = partial(_on_error, sys.excepthook)
@@ -62,20 +63,18 @@ def _on_error(
     if not copy or not (world.in_use() or _awaited()):
         return show()
     ticket.flush_output()
-    patience = _TIME_TO_SPEAK * math.log2(1 + copy.rank)  # lower ranks go first
     if everyone := world.in_use():  # the others may be in any call of the program's own, so none can be asked
-        time.sleep(patience)
         if speaks_for_host("abort"):
             show()
-        time.sleep(_TIME_TO_SPEAK / 4)  # mpiexec drops the output that it has not yet forwarded
+        time.sleep(_TIME_TO_SPEAK)  # mpiexec drops the output that it has not yet forwarded
         everyone.Abort(FAILED)
     elif speaks_for_host("error"):
-        _offer(show, copy.rank, 2 * patience)
+        _offer(show, copy.rank)
     else:
         _excuse(SILENT)
 
 
-def _offer(show: Callable[[], None], rank: int, patience: float) -> None:
+def _offer(show: Callable[[], None], rank: int) -> None:
     """Show the error unless a lower rank does. If the others are slow to come, a child shows it meanwhile.
 
     A thread could not, as MPI holds the interpreter lock while it starts.
@@ -83,13 +82,14 @@ def _offer(show: Callable[[], None], rank: int, patience: float) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # for the child's status
     if (child := os.fork()) == 0:
         try:
-            time.sleep(patience)
+            time.sleep(2 * _TIME_TO_SPEAK * math.log2(1 + rank))  # lower ranks go first
             show()
         finally:
             os._exit(0)
     ranks = _excuse(SPEAKER)
     os.kill(child, signal.SIGKILL)
-    if os.waitpid(child, 0)[1] and SPEAKER not in ranks[:rank]:
+    shown = os.waitpid(child, 0)[1] == 0
+    if not shown and (len(ranks) <= rank or SPEAKER not in ranks[:rank]):  # with the wrong MPI each rank is alone
         show()
 
 

@@ -13,13 +13,16 @@ _MPICH = "libmpi.so.12"
 _TIME_FOR_RANK_0 = 1.0  # to say why the job cannot start, before another rank's exit makes mpiexec kill it
 
 
-def load() -> Any:
-    """COMM_WORLD. The first call waits for every other rank to make its own."""
-    # With both MPICH and Open MPI installed, mpi4py would take the first that it finds, whoever started us.
+def choose_library() -> None:
+    """With both MPICH and Open MPI installed, mpi4py would take the first that it finds, whoever started us."""
     variables = os.environ
     if library := "libmpi.so.40" if "OMPI_COMM_WORLD_RANK" in variables else _MPICH * ("MPI_LOCALNRANKS" in variables):
         own = os.path.join(sys.prefix, "lib")
         variables.setdefault("MPI4PY_LIBMPI", os.pathsep.join([os.path.join(own, library), library, own, ""]))
+
+
+def load() -> Any:
+    """COMM_WORLD. The first call waits for every other rank to make its own."""
     from mpi4py import MPI
 
     if not MPI.Is_initialized():
