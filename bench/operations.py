@@ -14,18 +14,21 @@ PAYLOADS = (
     "structured-array"
 )
 CALLS = (
-    "keywords strided coroutines when-100000 when-general-500 when-and-500 wait futures fan-in iwait-futures "
+    "keywords strided coroutines when-100000 when-and-500 wait futures fan-in iwait-futures "
     "iwait-1000 channel-rows proxies-1000 indexes-3d quiescence timers remote-code"
 )
 COLLECTIVES = (
     "allreduce-2d gather custom-reducer list-sum section-sum broadcast-small broadcast-results array-creation "
-    "insertion split slicing array-max logical gather-arrays group-creation local-branch"
+    "insertion split slicing array-max logical gather-arrays group-creation"
 )
 CASES = [
     *(Case(name, "calls", BOTH) for name in PAYLOADS.split()),
     *(Case(name, "calls", CHARM4PY) for name in CALLS.split()),
     *(Case(name, "collectives", CHARM4PY) for name in COLLECTIVES.split()),
     *(Case(name, "collectives", BOTH) for name in ("allreduce-64MB", "broadcast-16MB", "allreduce")),
+    # The program's own loop or condition takes most of the time.
+    Case("local-branch", "collectives", {"charm4py": None}),
+    Case("when-general-500", "calls", {"charm4py": None}),
     Case("allreduce", "collectives", CHARM4PY, pes=1),
     # With more PEs than cores the peers spin, and do not finish.
     *(Case("allreduce", "collectives", {}, pes=pes) for pes in (8, 64)),

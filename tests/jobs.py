@@ -1,6 +1,7 @@
 """Running real jobs from tests: each has a deadline, and fails if it leaves a process behind."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ import psutil
 import pytest
 
 CHARMLIKE = [sys.executable, "-m", "charmlike"]
+# Whether the kernel says how a process ended after its parent, such as mpiexec, has reaped it.
+TELLS_OF_REAPED = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
 _MARK = "TEST_JOB_MARK"
 
 

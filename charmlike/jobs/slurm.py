@@ -60,7 +60,9 @@ class Slurm:
         launcher = shlex.join(request._replace(arguments=[]).launcher(*limit))
         script = _SCRIPT.format(jobs=shlex.quote(jobs), launcher=launcher, arguments=shlex.join(request.arguments))
         _call([*command, "--test-only"], script)  # by default Slurm would keep a job that can never fit
-        number = _call(command, script, request.gauged_environment()).strip().partition(";")[0]
+        environment = request.gauged_environment()
+        environment.pop("SBATCH_ARRAY_INX", None)  # it would make many jobs of this one
+        number = _call(command, script, environment).strip().partition(";")[0]
         return self.store.add(request, int(number))
 
     def cancel(self, job_ids: Sequence[str]) -> None:

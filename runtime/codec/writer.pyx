@@ -186,7 +186,9 @@ cdef class Writer(Packet):
         if shape.kind == FIELDS:
             return self.write_recipe(tags.NAMED_TUPLE, type(value), tuple.__getitem__(value, slice(None)), None, depth)
         recipe = recipe_for(value)
-        return NEEDS_PICKLE if recipe is None else self.write_recipe(tags.RECIPE, recipe[0], recipe[1], recipe[2], depth)
+        if recipe is None:
+            return NEEDS_PICKLE
+        return self.write_recipe(tags.RECIPE, recipe[0], recipe[1], recipe[2], depth)
 
     cdef int write_slots(self, object value, tuple names, int depth) except -1:
         self.write_tag(tags.SLOTTED)

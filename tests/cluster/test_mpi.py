@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 from cluster.programs import CENSUS, CHATTER, SOLVER, pid_of, solvers_answer
-from jobs import CHARMLIKE, run_job, start_job, wait_until
+from jobs import CHARMLIKE, TELLS_OF_REAPED, run_job, start_job, wait_until
 from members import joined
 
 import charmlike
@@ -123,7 +123,7 @@ def test_the_signal_that_killed_a_rank_is_named(mpi):
         os.kill(pid_of(job, 1), signal.SIGALRM)
         result = job.finish(linger=10)
     ends = {(128 + signal.SIGALRM, "was killed by SIGALRM")}
-    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 15):  # mpiexec may have reaped it first
+    if not TELLS_OF_REAPED:
         ends.add((1, "died"))
     [how] = re.findall(r"charmlike: PE 1 \(.*?\) (died|was killed by \w+)", result.stderr)
     assert (result.status, how) in ends

@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from jobs import TELLS_OF_REAPED
 
 PROGRAM = """
     import threading, time
@@ -110,11 +111,10 @@ def test_an_interrupt_shows_the_same_picture(jobs, size):
 def test_a_dead_pe_is_named_with_its_signal(jobs):
     statement = "charm.thisProxy[1].exec('import os; os.kill(os.getpid(), 9)'); Future().get()"
     source = PROGRAM.format(statement).replace("charm.start", "charm.options.remote_exec = True; charm.start")
-    if jobs.options.get("transport") == "mpi":  # only mpiexec, as the parent, learns the signal
-        status, _, report = jobs.run(source, status=None)
-        assert status and re.search("PE 1 .*died", report)
-    else:
-        assert re.search("PE 1 .*SIGKILL", jobs.run(source, status=137).stderr)
+    status, _, report = jobs.run(source, status=None)
+    [how] = re.findall(r"PE 1 .*?(died|SIGKILL)", report)
+    may_be_unknown = jobs.options.get("transport") == "mpi" and not TELLS_OF_REAPED
+    assert (status, how) == (137, "SIGKILL") or (may_be_unknown and (status, how) == (1, "died"))
 
 
 def test_a_job_that_something_will_wake_is_left_alone(jobs):

@@ -15,7 +15,8 @@ def cluster(queue, slurm, monkeypatch):
     queue("cancel", "--to", "slurm", "--all")
 
 
-def test_submit_list_and_cancel(queue, cluster):
+def test_submit_list_and_cancel(queue, cluster, monkeypatch):
+    monkeypatch.setenv("SBATCH_ARRAY_INX", "1-3")
     wide = queue.submit("--to", "slurm", "+p5", "++timelimit", 600, "gated.py", "wide")
     queue.started("wide")
     behind = queue.submit("+p8", "--to=slurm", "gated.py", "behind")
