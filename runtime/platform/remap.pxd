@@ -7,15 +7,12 @@ from posix.mman cimport mremap
 from posix.uio cimport iovec
 from posix.unistd cimport close, read
 
-from charmlike.runtime.platform.linux cimport MREMAP_FIXED, MREMAP_MAYMOVE, syscall
+from charmlike.runtime.platform.linux cimport MREMAP_MAYMOVE, SYS_mremap, move_pages, syscall
 from charmlike.runtime.platform.widths cimport swap_sized_if
 
 
 cdef extern from "<fcntl.h>" nogil:
     ssize_t vmsplice(int fd, iovec* pieces, size_t count, unsigned int flags)
-
-cdef extern from "<sys/syscall.h>" nogil:
-    long SYS_mremap
 
 cdef extern from "<unistd.h>" nogil:
     int pipe2(int* ends, int flags)
@@ -25,26 +22,20 @@ cdef enum:
     LARGEST_PAGE = 65536
 
 
-# MPI libraries hook the C library's mremap, and UCX's hook drops the new address. So these call the kernel directly.
-
-cdef inline bint move_onto(char* start, size_t size, char* others) noexcept nogil:
-    return syscall(SYS_mremap, others, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != -1
-
-
 cdef inline void tell_hooks(char* start, size_t size) noexcept nogil:
-    """It changes nothing, but an MPI then forgets that it had registered the old pages with a network card."""
+    """It changes nothing, but an MPI that hooks it forgets having registered the old pages with a network card."""
     mremap(start, size, size, 0)
 
 
 cdef inline void* alias_pages(void* start, size_t size) noexcept nogil:
-    """A second mapping of shared pages."""
+    """A second mapping of shared pages. Like `move_pages`, it goes past an MPI's hook."""
     return <void*>syscall(SYS_mremap, start, <size_t>0, size, MREMAP_MAYMOVE)
 
 
 cdef inline bint replace_pages(char* start, size_t size, char* others) noexcept nogil:
     """Copy the contents into other pages, and move those to the same addresses."""
     memcpy(others, start, size)
-    return move_onto(start, size, others)
+    return move_pages(others, start, size)
 
 
 cdef inline bint replace_busy_page(char* start, char* other) noexcept nogil:
@@ -63,7 +54,7 @@ cdef inline bint replace_busy_page(char* start, char* other) noexcept nogil:
     other[0] = 0  # its fault would otherwise come between the copy and the move
     memcpy(copied, start, size)
     memcpy(other, copied, size)
-    cdef bint moved = move_onto(start, size, other)
+    cdef bint moved = move_pages(other, start, size)
     if moved and held and read(ends[0], final, size) == size and memcmp(copied, final, size):
         for at in range(size):
             if final[at] != copied[at]:
