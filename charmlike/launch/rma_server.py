@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from zmq.utils import z85
 
 from charmlike.runtime.rma.atomics import swap_if, update_each
-from charmlike.runtime.rma.link import Strides, elements
 from charmlike.runtime.rma.over_zmq import FETCH_AND_UPDATE, GET, PUT, SWAP_IF, UPDATE, secure
 from charmlike.runtime.rma.store import EXTENT, SERVER_PORT, Extent, array_over, map_bytes
+from charmlike.runtime.rma.strides import Strides, elements
 
 MAPPINGS_KEPT = 1024
 

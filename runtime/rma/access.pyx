@@ -1,4 +1,4 @@
-"""The operations of a window. Numbers, and packed arrays of the window's own dtype, are dealt with here; the rest
+"""The operations of a window. Numbers, and plain arrays of the window's own dtype, are dealt with here; the rest
 goes to `transfers`."""
 
 cimport cython
@@ -11,31 +11,25 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memmove
 
+from charmlike.runtime.reductions.reducers cimport NOP, SUM
 from charmlike.runtime.rma.atomics cimport (
-    BOOLEAN, FLOATING, OPAQUE, SIGNED, UNSIGNED, as_double, as_signed, from_double, number_of, update_run,
+    BOOLEAN, FLOATING, OPAQUE, REPLACE, SIGNED, UNSIGNED, as_double, as_signed, from_double, is_defined, number_of,
+    operation_of, update_run,
 )
 from charmlike.runtime.rma.ndarrays cimport (
-    NPY_ARRAY_WRITEABLE, PyArray_ScalarAsCtype, _import_array, data_of, packed_length,
+    NPY_ARRAY_WRITEABLE, PyArray_ScalarAsCtype, _import_array, data_of, is_plain, packed_length, reaches_into,
 )
 from charmlike.runtime.rma.part cimport ELEMENT_BITS, MOST_ATTACHED
+from charmlike.runtime.rma.selection cimport Selection, is_slicing, select
 
 from functools import partial
 
 from charmlike.runtime.errors import ArgumentError
-from charmlike.runtime.reductions.reducers import Reducer
 from charmlike.runtime.sync.futures import fulfil
 
 cdef enum:
     LONG_COPY = 65536  # from here on a copy is timed, and lets other threads run
     ELSEWHERE = -1     # an offset that is not simply a number in range
-
-cdef object SUM_REDUCER = Reducer.sum
-cdef dict OPS = {
-    Reducer.nop: Op.READ, "replace": Op.REPLACE, Reducer.sum: Op.SUM, Reducer.product: Op.PRODUCT,
-    Reducer.max: Op.MAX, Reducer.min: Op.MIN, Reducer.logical_and: Op.LOGICAL_AND, Reducer.logical_or: Op.LOGICAL_OR,
-    Reducer.logical_xor: Op.LOGICAL_XOR, "bitwise_and": Op.BITWISE_AND, "bitwise_or": Op.BITWISE_OR,
-    "bitwise_xor": Op.BITWISE_XOR,
-}
 
 
 cdef inline int64_t small_number(object value) except? -2:
@@ -55,25 +49,13 @@ cdef inline object offset_in(Part part, object offset, Py_ssize_t at):
     return offset if part.region is not None else at
 
 
-cdef inline bint within(object edge, Py_ssize_t extent) except -1:
-    return edge is None or type(edge) is int and -extent <= edge <= extent
+cdef inline bint overlaps(char* values, Region region, Py_ssize_t at, Py_ssize_t count) noexcept:
+    """Whether updating the elements in order would change values that are still to be read."""
+    return 0 < region.data + at * region.number.size - values < count * region.number.size
 
 
-cdef object direct_view(Region region, object offset, object array):
-    """The slice, if it is on this host, plainly in bounds, and like that array in shape and dtype."""
-    cdef tuple items = <tuple>offset if type(offset) is tuple else (offset,)
-    cdef Py_ssize_t axis, extent
-    if region.data == NULL or type(array) is not type(region.array) or len(items) > len(region.shape):
-        return None
-    for axis in range(len(items)):
-        item, extent = items[axis], region.shape[axis]
-        if type(item) is slice:
-            if not (within(item.start, extent) and within(item.stop, extent)):
-                return None
-        elif type(item) is not int or not -extent <= item < extent:
-            return None
-    view = region.array[offset]
-    return view if type(view) is type(array) and view.shape == array.shape and view.dtype == array.dtype else None
+cdef inline uint64_t change(Region region, Py_ssize_t at, Op op, uint64_t bits, uint64_t* expected) except? 0xBAD:
+    return region.update(at, op, bits) if expected == NULL else region.swap_if(at, bits, expected[0])
 
 
 @cython.final
@@ -152,6 +134,9 @@ cdef class Access:
         cdef uint64_t bits
         return bits if self.encode(value, &bits) else self.general.bits_of(value, self.dtype)
 
+    cdef object array_of(self, uint64_t bits):
+        return self.ndarray(1, self.dtype, (<char*>&bits)[:self.number.size])
+
     cdef object decode(self, uint64_t bits):
         if self.number.family == SIGNED:
             return as_signed(self.number, bits)
@@ -161,19 +146,14 @@ cdef class Access:
             return bits != 0
         return bits
 
-    cdef Op checked(self, object op, bint whole) except? Op.READ:
+    cdef Op checked(self, object op, bint whole) except -1:
         """With `whole`, an element must change in one step, which rules out complex numbers."""
-        if (op is SUM_REDUCER or op is None) and self.number.family != OPAQUE:
-            return Op.SUM
-        known = OPS.get(SUM_REDUCER if op is None else op) if op.__hash__ is not None else None
-        if known is None:
-            raise ArgumentError(f"op must be one of {', '.join(map(repr, OPS))}, and not {op!r:.80}")
-        cdef Op chosen = <Op><int>known
-        if self.number.family == OPAQUE:
-            if whole or self.dtype not in ("complex64", "complex128") or chosen > Op.SUM:
-                raise ArgumentError(f"this atomic operation is not defined for a window of {self.dtype}")
-        elif self.number.family == FLOATING and chosen > Op.MIN:
-            raise ArgumentError(f"{op} is not defined for a window of {self.dtype}")
+        cdef Op chosen = SUM if op is None else operation_of(op)
+        if is_defined(self.number, chosen):
+            return chosen
+        if whole or self.dtype not in ("complex64", "complex128") or chosen not in (NOP, SUM, REPLACE):
+            what = "this atomic operation" if op is None or whole and self.number.family == OPAQUE else op
+            raise ArgumentError(f"{what} is not defined for a window of {self.dtype}")
         return chosen
 
     cdef int copy(self, char* into, char* source, size_t size) except -1:
@@ -191,6 +171,39 @@ cdef class Access:
             memmove(into, source, size)
         return self.meter.end_small(began)
 
+    cdef bint copy_slice(self, Region region, object offset, object array, bint inward) except -1:
+        """Whether it could be put or got as it is. From another host, it has only begun to come."""
+        if not (is_slicing(offset) and is_plain(array, self.dtype, 0 if inward else NPY_ARRAY_WRITEABLE)):
+            return False
+        cdef Selection chosen = select(region, offset, ())
+        cdef size_t size = chosen.count * self.number.size
+        cdef uint64_t began
+        if not chosen.is_like(array):
+            return False
+        if region.data == NULL:
+            if packed_length(array, self.dtype, 0) < 0:
+                return False
+            self.copy_by_link(region, chosen.start, chosen.strides, array, size, inward)
+        elif reaches_into(array, region.data, region.size * self.number.size):
+            return False
+        elif size >= LONG_COPY:
+            with self.meter.transfers:
+                chosen.copy(region.data, array, inward)
+            self.meter.count(size)
+        else:
+            began = self.meter.begin_small(size)
+            chosen.copy(region.data, array, inward)
+            self.meter.end_small(began)
+        return True
+
+    cdef int copy_by_link(self, Region region, Py_ssize_t at, tuple strides, array, size_t size, bint inward) except -1:
+        with self.meter.transfers:
+            if inward:
+                self.link.put(region.place, at, strides, array)
+            else:
+                self.link.get(region.place, at, strides, array)
+        return self.meter.count(size)
+
     cdef int put(self, object data, Part part, object offset) except -1:
         cdef Py_ssize_t at, count, size = self.number.size
         cdef Region region = self.region(part, offset, &at)
@@ -201,18 +214,14 @@ cdef class Access:
                 region.check(at, count)
                 if region.data != NULL:
                     return self.copy(region.data + at * size, data_of(data), count * size)
-                with self.meter.transfers:
-                    self.link.put(region.place, at, None, data)
-                return self.meter.count(count * size)
+                return self.copy_by_link(region, at, None, data, count * size, True)
             if self.encode(data, &bits):
                 region.check(at, 1)
                 if region.data != NULL:
                     return self.copy(region.data + at * size, <char*>&bits, size)
-                return self.put(self.ndarray(1, self.dtype, (<char*>&bits)[:size]), part, offset)
-        elif (view := direct_view(region, offset, data)) is not None:
-            with self.meter.transfers:
-                view[...] = data
-            return self.meter.count(view.nbytes)
+                return self.copy_by_link(region, at, None, self.array_of(bits), size, True)
+        elif self.copy_slice(region, offset, data, True):
+            return 0
         with self.meter.transfers:
             return self.meter.count(self.general.put(region, data, offset_in(part, offset, at)))
 
@@ -220,55 +229,54 @@ cdef class Access:
         cdef Py_ssize_t at, size = self.number.size
         cdef Region region = self.region(part, offset, &at)
         cdef Py_ssize_t count = packed_length(out, self.dtype, NPY_ARRAY_WRITEABLE)
-        cdef bint simple = at >= 0 and count > 0
-        if simple:
+        cdef list steps = None
+        if at >= 0 and count > 0:
             region.check(at, count)
             if region.data != NULL:
                 self.copy(data_of(out), region.data + at * size, count * size)
-                if future is not None:
-                    fulfil(future, out)
-                return 0
-        cdef list steps = []
-        view = None if at >= 0 else direct_view(region, offset, out)
-        with self.meter.transfers:
-            if view is not None and out.flags.writeable:
-                out[...] = view
-                self.meter.count(view.nbytes)
-            elif simple:
-                self.link.get(region.place, at, None, out)
-                self.meter.count(count * size)
             else:
+                self.copy_by_link(region, at, None, out, count * size, False)
+        elif not self.copy_slice(region, offset, out, False):
+            steps = []
+            with self.meter.transfers:
                 self.meter.count(self.general.get(region, out, offset_in(part, offset, at), steps))
-            return self.finish(part, steps, future, out)
+        if region.data == NULL:
+            return self.finish(part, steps or [], future, out)
+        if future is not None:
+            fulfil(future, out)
+        return 0
 
     cdef int accumulate(self, object data, Part part, object offset, object op) except -1:
         cdef Op chosen = self.checked(op, False)
-        cdef Py_ssize_t at, count
+        cdef Py_ssize_t at, count, size = self.number.size
         cdef Region region = self.region(part, offset, &at)
         cdef uint64_t began, bits = 0
         if at >= 0 and self.number.family != OPAQUE:
             count = packed_length(data, self.dtype, 0)
-            if region.atomic == NULL and count > 0:
-                region.check(at, count)
-                with self.meter.transfers:
-                    self.link.update(region.place, at, None, data, <int>chosen, None)
-                return self.meter.count(count * self.number.size)
-            if region.atomic != NULL and (count == 1 or self.encode(data, &bits)):
+            if region.atomic == NULL:
+                if count < 0 and self.encode(data, &bits):
+                    data, count = self.array_of(bits), 1
+                if count > 0:
+                    region.check(at, count)
+                    with self.meter.transfers:
+                        self.link.update(region.place, at, None, data, chosen, None)
+                    return self.meter.count(count * size)
+            elif count == 1 or self.encode(data, &bits):
                 region.check(at, 1)
                 if count == 1:
-                    memcpy(&bits, data_of(data), self.number.size)
-                began = self.meter.begin_small(self.number.size)
+                    memcpy(&bits, data_of(data), size)
+                began = self.meter.begin_small(size)
                 region.update(at, chosen, bits)
                 return self.meter.end_small(began)
-            if region.atomic != NULL and count > 1 and not overlaps(data_of(data), region, at, count):
-                region.check(at, count)
-                return self.accumulate_packed(region.atomic + at * self.number.size, data_of(data), count, chosen)
+            elif count > 1 and not overlaps(data_of(data), region, at, count):
+                return self.update_packed(region, at, count, chosen, data_of(data), NULL)
         with self.meter.transfers:
-            return self.meter.count(self.general.accumulate(region, data, offset_in(part, offset, at), <int>chosen))
+            return self.meter.count(self.general.accumulate(region, data, offset_in(part, offset, at), chosen))
 
-    cdef int accumulate_packed(self, char* into, char* values, Py_ssize_t count, Op op) except -1:
+    cdef int update_packed(self, Region region, Py_ssize_t at, Py_ssize_t count, Op op, char* new, char* old) except -1:
+        region.check(at, count)
         with self.meter.transfers:
-            update_run(into, self.number.size, count, self.number, op, values, NULL)
+            update_run(region.atomic + at * self.number.size, self.number.size, count, self.number, op, new, old)
         return self.meter.count(count * self.number.size)
 
     cdef int get_accumulate(self, data, out, Part part, offset, op, future) except -1:
@@ -277,58 +285,44 @@ cdef class Access:
         cdef Region region = self.region(part, offset, &at)
         cdef Py_ssize_t count = packed_length(out, self.dtype, NPY_ARRAY_WRITEABLE), size = self.number.size
         cdef list steps = []
-        with self.meter.transfers:
-            if (
-                at >= 0 and count > 0 and region.atomic != NULL and self.number.family != OPAQUE
-                and packed_length(data, self.dtype, 0) == count and not overlaps(data_of(data), region, at, count)
-                and not 0 < data_of(out) - data_of(data) < count * size
-            ):
-                region.check(at, count)
-                update_run(region.atomic + at * size, size, count, self.number, chosen, data_of(data), data_of(out))
-                self.meter.count(count * size)
-            else:
-                where = offset_in(part, offset, at)
-                self.meter.count(self.general.get_accumulate(region, data, out, where, <int>chosen, steps))
-            return self.finish(part, steps, future, out)
+        if (
+            at >= 0 and count > 0 and region.atomic != NULL and self.number.family != OPAQUE
+            and packed_length(data, self.dtype, 0) == count and not overlaps(data_of(data), region, at, count)
+            and not 0 < data_of(out) - data_of(data) < count * size
+        ):
+            self.update_packed(region, at, count, chosen, data_of(data), data_of(out))
+        else:
+            data, offset = self.scalar_type() if chosen == NOP else data, offset_in(part, offset, at)
+            with self.meter.transfers:
+                self.meter.count(self.general.get_accumulate(region, data, out, offset, chosen, steps))
+        return self.finish(part, steps, future, out)
 
     cdef object fetch_and_op(self, object value, Part part, object offset, object op):
         cdef Op chosen = self.checked(op, True)
-        cdef Py_ssize_t at
-        cdef Region region = self.region(part, offset, &at)
-        cdef uint64_t began, bits = 0 if chosen == Op.READ else self.bits_of(value)
-        if at < 0:
-            at = self.general.position(region, offset)
-        region.check(at, 1)
-        if region.atomic == NULL:
-            self.meter.count(self.number.size)
-            with self.meter.transfers:
-                return self.decode(region.update(at, chosen, bits))
-        began = self.meter.begin_small(self.number.size)
-        bits = region.update(at, chosen, bits)
-        self.meter.end_small(began)
-        return self.decode(bits)
+        return self.fetch(part, offset, chosen, 0 if chosen == NOP else self.bits_of(value), NULL)
 
     cdef object compare_and_swap(self, object value, object expected, Part part, object offset):
         self.checked(None, True)
+        cdef uint64_t bits = self.bits_of(value), wanted = self.bits_of(expected)
+        return self.fetch(part, offset, REPLACE, bits, &wanted)
+
+    cdef inline object fetch(self, Part part, object offset, Op op, uint64_t bits, uint64_t* expected):
+        """Change one element, or with `expected` only one that has those bits, and return what was there."""
         cdef Py_ssize_t at
         cdef Region region = self.region(part, offset, &at)
-        cdef uint64_t began, bits = self.bits_of(value), wanted = self.bits_of(expected)
+        cdef uint64_t began
         if at < 0:
             at = self.general.position(region, offset)
         region.check(at, 1)
         if region.atomic == NULL:
-            self.meter.count(self.number.size)
             with self.meter.transfers:
-                return self.decode(region.swap_if(at, bits, wanted))
-        began = self.meter.begin_small(self.number.size)
-        bits = region.swap_if(at, bits, wanted)
-        self.meter.end_small(began)
+                bits = change(region, at, op, bits, expected)
+            self.meter.count(self.number.size)
+        else:
+            began = self.meter.begin_small(self.number.size)
+            bits = change(region, at, op, bits, expected)
+            self.meter.end_small(began)
         return self.decode(bits)
-
-    cdef int flush(self, Part part) except -1:
-        with self.meter.transfers:
-            self.link.flush_all() if part is None else self.link.flush(part.pe)
-        return 0
 
     cdef int finish(self, Part part, list steps, object future, object result) except -1:
         """Take the steps once the operation is complete: now, unless there is a future to give the result to."""
@@ -336,14 +330,9 @@ cdef class Access:
             steps.append(partial(fulfil, future, result))
         if self.link is not None:
             if future is not None:
-                self.link.then(part.pe, steps)
+                self.link.begun(part.pe).extend(steps)
                 return 0
             self.link.flush(part.pe)
         for step in steps:
             step()
         return 0
-
-
-cdef inline bint overlaps(char* values, Region region, Py_ssize_t at, Py_ssize_t count) noexcept:
-    """Whether updating the elements in order would change values that are still to be read."""
-    return 0 < region.data + at * region.number.size - values < count * region.number.size

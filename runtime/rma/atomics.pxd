@@ -3,22 +3,15 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from charmlike.runtime.platform.widths cimport add_sized, exchange_sized, load_sized, swap_sized_if
+from charmlike.runtime.reductions.reducers cimport CUSTOM, NOP, SUM
 
+ctypedef int Op  # a reducer's Operation up to LOGICAL_XOR, where NOP only reads, or one of these
 
-cpdef enum Op:
-    READ
-    REPLACE
-    SUM
-    PRODUCT
-    MAX
-    MIN
-    # The rest are not for floats.
-    LOGICAL_AND
-    LOGICAL_OR
-    LOGICAL_XOR
-    BITWISE_AND
-    BITWISE_OR
-    BITWISE_XOR
+cdef enum:
+    REPLACE = CUSTOM + 1
+    BITWISE_AND = CUSTOM + 2
+    BITWISE_OR = CUSTOM + 3
+    BITWISE_XOR = CUSTOM + 4
 
 cdef enum Family:
     SIGNED
@@ -38,6 +31,8 @@ cdef union Bits:
 
 
 cdef Number number_of(object dtype) except *
+cpdef Op operation_of(object op) except -1
+cdef bint is_defined(Number number, Op op) noexcept
 cdef void update_run(
     char* at, Py_ssize_t stride, Py_ssize_t count, Number number, Op op, char* values, char* old
 ) noexcept nogil
@@ -71,7 +66,7 @@ cdef inline uint64_t update_element(char* at, Number number, Op op, uint64_t val
     if op == REPLACE:
         return exchange_sized(at, number.size, value)
     cdef uint64_t old, seen = load_sized(at, number.size)
-    while op != READ:
+    while op != NOP:
         old, seen = seen, swap_sized_if(at, number.size, combine(number, op, seen, value), seen)
         if seen == old:
             break

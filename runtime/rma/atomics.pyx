@@ -3,6 +3,14 @@
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDED, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memcpy, memset
 
+from charmlike.runtime.reductions.reducers cimport (
+    LOGICAL_AND, LOGICAL_OR, LOGICAL_XOR, MAX, MIN, PRODUCT, Combiner,
+)
+
+from charmlike.runtime.errors import ArgumentError
+
+cdef dict NAMED = {"replace": REPLACE, "bitwise_and": BITWISE_AND, "bitwise_or": BITWISE_OR, "bitwise_xor": BITWISE_XOR}
+
 
 cdef Number number_of(object dtype) except *:
     cdef int size = dtype.itemsize
@@ -10,6 +18,22 @@ cdef Number number_of(object dtype) except *:
     if not dtype.isnative or family == FLOATING and size != 4 and size != 8:
         family = OPAQUE
     return Number(family, size)
+
+
+cpdef Op operation_of(object op) except -1:
+    if type(op) is Combiner and (<Combiner>op).operation <= LOGICAL_XOR:
+        return (<Combiner>op).operation
+    if isinstance(op, str) and op in NAMED:
+        return NAMED[op]
+    raise ArgumentError(
+        f"op must be a built-in reducer other than gather, or one of {', '.join(map(repr, NAMED))}, and not {op!r:.80}"
+    )
+
+
+cdef bint is_defined(Number number, Op op) noexcept:
+    if number.family == FLOATING:
+        return NOP <= op <= MIN or op == REPLACE
+    return number.family != OPAQUE and (NOP <= op <= LOGICAL_XOR or REPLACE <= op <= BITWISE_XOR)
 
 
 cdef uint64_t combine(Number number, Op op, uint64_t old, uint64_t value) noexcept nogil:
@@ -81,8 +105,8 @@ def update_each(target, values, Op op, old=None):
             PyObject_GetBuffer(old, &taken, PyBUF_C_CONTIGUOUS | PyBUF_STRIDED)
         if given.len != view.len or old is not None and taken.len != view.len:
             raise ValueError(f"{given.len} bytes of values cannot update {view.len} bytes")
-        if not READ <= op <= (MIN if number.family == FLOATING else BITWISE_XOR) or number.family == OPAQUE:
-            raise ValueError(f"operation {<int>op} is not defined for {target.dtype}")
+        if not is_defined(number, op):
+            raise ValueError(f"operation {op} is not defined for {target.dtype}")
         with nogil:
             update_along(&view, 0, <char*>view.buf, number, op, <char*>given.buf, <char*>taken.buf)
     finally:

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from charmlike.runtime.errors import WindowBoundsError, WindowError
+from charmlike.runtime.rma.block import TABLE_BYTES, TABLE_EXTENT, WORD, table_at
 from charmlike.runtime.rma.link import Place
 from charmlike.runtime.rma.part import ELEMENT_BITS, MOST_ATTACHED, Part
 from charmlike.runtime.rma.region import Region
-from charmlike.runtime.rma.site import TABLE_BYTES, TABLE_EXTENT, WORD, Site
+from charmlike.runtime.rma.site import Site
 from charmlike.runtime.rma.store import EXTENT, Extent, Run, array_over, check_exposable, map_bytes
 
 FIELDS = len(Extent._fields)
@@ -17,7 +18,7 @@ LAST_SERIAL = (1 << 63 - ELEMENT_BITS) - 1
 
 
 def table_of(site: Site, part: Part) -> Region:
-    return site.control(site.seats[part.rank], TABLE_EXTENT, site.table_at, TABLE_BYTES // WORD.itemsize)
+    return site.control(site.seats[part.rank], TABLE_EXTENT, table_at(len(site.seats)), TABLE_BYTES // WORD.itemsize)
 
 
 def attached_region(site: Site, part: Part, address: int) -> Region:
@@ -34,9 +35,8 @@ def attached_region(site: Site, part: Part, address: int) -> Region:
     if serial <= 0 or extent.seal != serial:
         raise WindowBoundsError(f"{part.name} has no array attached at the address {address}")
     shape = (extent.size // site.dtype.itemsize,)
-    place = Place(
-        part.pe, table.place.record - TABLE_EXTENT + site.table_at + slot * EXTENT.size, serial, extent.address
-    )
+    record = table.place.record - TABLE_EXTENT + table_at(len(site.seats)) + slot * EXTENT.size
+    place = Place(part.pe, record, serial, extent.address)
     name = f"the array that {part.name} attached at {serial << ELEMENT_BITS}"
     if table.array is None:
         return Region(name, site.dtype, shape, None, site.link, place)

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from charmlike.runtime.rma.link cimport Link
 from charmlike.runtime.rma.meter cimport Meter
 from charmlike.runtime.rma.part cimport Part
 from charmlike.runtime.rma.signals cimport Signals
@@ -12,7 +13,7 @@ cdef class Epochs:
     cdef Scheduler scheduler
     cdef Meter meter
     cdef object tell, count, id  # for having another host add one to a word
-    cdef object link
+    cdef Link link
     cdef Part me
     cdef Signals host
     cdef uint64_t members_here

@@ -3,14 +3,11 @@
 cimport cython
 
 from charmlike.runtime.platform.cpu cimport load_acquire, ticks
-from charmlike.runtime.rma.atomics cimport READ, SUM
-from charmlike.runtime.rma.part cimport COUNT, PASSED, ROW
+from charmlike.runtime.reductions.reducers cimport NOP, SUM
+from charmlike.runtime.rma.part cimport COUNT, HOST, PASSED, ROW
 from charmlike.runtime.rma.signals cimport ASLEEP, ONE, Goal
 
 from charmlike.runtime.errors import WindowError
-
-cdef enum:
-    HOST = -1
 
 
 @cython.final
@@ -90,7 +87,7 @@ cdef class Epochs:
         if patient:
             self.scheduler.waiter()
             self.reach(self.me.epochs, COUNT, self.completions, "complete to be called by", self.origins)
-        elif self.me.epochs.words.update(COUNT, READ, 0) < self.completions * ONE:
+        elif self.me.epochs.words.update(COUNT, NOP, 0) < self.completions * ONE:
             return False
         self.origins = None
         return True

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from charmlike.runtime.rma.link cimport Link
 from charmlike.runtime.rma.meter cimport Meter
 from charmlike.runtime.rma.part cimport Part
 from charmlike.runtime.rma.signals cimport Goal, Signals
@@ -27,7 +28,7 @@ cdef class Locks:
     cdef Scheduler scheduler
     cdef Meter meter
     cdef Signals gate
-    cdef object link
+    cdef Link link
     cdef dict holds
     cdef Hold latest
     cdef Hold everything

@@ -7,7 +7,7 @@ counts writers and holders of lock_all. A writer counts from when it asks, which
 cimport cython
 
 from charmlike.runtime.platform.cpu cimport ticks
-from charmlike.runtime.rma.atomics cimport READ, SUM
+from charmlike.runtime.reductions.reducers cimport NOP, SUM
 from charmlike.runtime.rma.part cimport GATE, RELEASES, REQUESTS
 from charmlike.runtime.rma.signals cimport ASLEEP, ONE, meets
 
@@ -40,7 +40,7 @@ cdef class Hold:
         cdef uint64_t ticket, released, gate = 0, step = READER if shared else WRITER
         if locks.link is None:
             gate = 0 if shared else locks.gate.words.update(GATE, SUM, WRITER)
-            ticket, released = signals.words.update(REQUESTS, SUM, step), signals.words.update(RELEASES, READ, 0)
+            ticket, released = signals.words.update(REQUESTS, SUM, step), signals.words.update(RELEASES, NOP, 0)
         elif shared:
             ticket, released = locks.link.add_each([(signals.words, REQUESTS, step), (signals.words, RELEASES, 0)])
         else:
@@ -85,7 +85,7 @@ cdef class Hold:
 cdef class Locks:
     """One member's locks in one window."""
 
-    def __cinit__(self, Scheduler scheduler, Meter meter, Signals gate, link):
+    def __cinit__(self, Scheduler scheduler, Meter meter, Signals gate, Link link):
         self.scheduler = scheduler
         self.meter = meter
         self.gate = gate

@@ -10,13 +10,15 @@ cdef enum:
 
 cdef double PUBLISHING_DELAY = 0.05
 
+TRANSFERS = "window transfers"
+
 
 @cython.final
 cdef class Meter:
     def __cinit__(self, services):
         self.services = services
         self.recorder = services.scheduler.recorder
-        self.transfers = self.recorder.phase("window transfers")
+        self.transfers = self.recorder.phase(TRANSFERS)
         self.lock_waits = self.recorder.phase("window lock waits")
         self.epoch_waits = self.recorder.phase("window epoch waits")
         self.countdown = self.stride = 1

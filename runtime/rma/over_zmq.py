@@ -6,7 +6,6 @@ A message is a marshalled list of requests. Its answer is an error or None, and 
 import marshal
 from collections import deque
 from collections.abc import Callable
-from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -15,10 +14,12 @@ import zmq
 from numpy.typing import NDArray
 
 from charmlike.runtime.errors import WindowError
-from charmlike.runtime.rma.atomics import Op
-from charmlike.runtime.rma.link import Carrier, Link, Place, Strides, as_bytes, pieces
+from charmlike.runtime.reductions.reducers import Reducer
+from charmlike.runtime.rma.atomics import operation_of
+from charmlike.runtime.rma.link import Carrier, Link, Place
 from charmlike.runtime.rma.region import Region
 from charmlike.runtime.rma.store import SERVER_PORT, Store
+from charmlike.runtime.rma.strides import Strides, as_bytes, pieces
 from charmlike.runtime.scheduler.services import Services
 
 BATCH_BYTES = 1 << 16
@@ -26,19 +27,10 @@ REQUEST_BYTES = 256  # what one counts for, besides its values
 MOST_UNANSWERED = 8
 SILENCE_MS = 15_000  # the launcher notices a lost host sooner, and says more about it
 BROKEN = zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
+SUM = operation_of(Reducer.sum)
+PUT, GET, UPDATE, FETCH_AND_UPDATE, SWAP_IF = range(5)  # the kinds of request
 
 Receiver = Callable[[bytes], object]
-
-
-class Request(IntEnum):
-    PUT = 0
-    GET = 1
-    UPDATE = 2
-    FETCH_AND_UPDATE = 3
-    SWAP_IF = 4
-
-
-PUT, GET, UPDATE, FETCH_AND_UPDATE, SWAP_IF = map(int, Request)
 
 
 def secure(socket: "zmq.Socket[bytes]", address: str, keys: tuple[bytes, bytes]) -> str:
@@ -155,7 +147,7 @@ class ZmqLink(Link):
         waits = [
             partial(words.add, at, step)
             if words.has_direct_atomics
-            else self.fetch(FETCH_AND_UPDATE, words.place, at, words.dtype, step, int(Op.SUM))
+            else self.fetch(FETCH_AND_UPDATE, words.place, at, words.dtype, step, SUM)
             for words, at, step in additions
         ]
         return [wait() for wait in waits]

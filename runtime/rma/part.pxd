@@ -15,6 +15,8 @@ cpdef enum:
     COUNT = 0
     PASSED = 1
     ROW = 16
+    HOST_WORDS = ROW + 32
+    HOST = -1  # stands for a rank, where the host's words are meant
     # An address in a dynamic window is an attachment's serial number, and below it an element's.
     ELEMENT_BITS = 36
     MOST_ATTACHED = 4096

@@ -3,6 +3,8 @@ from charmlike.runtime.rma.signals import Signals
 
 LOCK_WORDS: int
 ROW: int
+HOST_WORDS: int
+HOST: int
 ELEMENT_BITS: int
 MOST_ATTACHED: int
 

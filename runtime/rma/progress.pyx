@@ -5,14 +5,12 @@ thread naps until an origin knocks, by putting a byte at its door, and then poll
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 from posix.time cimport nanosleep, timespec
 
 from charmlike.runtime.platform.cpu cimport load_relaxed, store_relaxed
 from charmlike.runtime.platform.linux cimport sched_yield
-from charmlike.runtime.platform.threads cimport (
-    MICROSECOND, MILLISECOND, nanoseconds, pthread_create, pthread_join, pthread_t,
-)
+from charmlike.runtime.platform.threads cimport MICROSECOND, MILLISECOND, nanoseconds, pthread_create, pthread_join
 from charmlike.runtime.transport.wire cimport c_function, pause_after
 
 import atexit
@@ -29,12 +27,10 @@ cdef int ANY_SOURCE = MPI.ANY_SOURCE
 
 cdef enum:
     UNUSED_TAG = 32767
-    POLLING = 3 * MILLISECOND  # after a knock
+    POLLING = KNOCK_PERIOD + MILLISECOND  # after a knock
     LONGEST_TURN = 50 * MICROSECOND
     SHORTEST_NAP = 500 * MICROSECOND
     LONGEST_NAP = 4 * MILLISECOND
-
-KNOCK_PERIOD = 0.002
 
 
 cdef void* run_progress(void* progress) noexcept nogil:
@@ -44,14 +40,6 @@ cdef void* run_progress(void* progress) noexcept nogil:
 
 @cython.final
 cdef class Progress:
-    cdef readonly object door
-    cdef public uint64_t calls  # the PE's own; while it makes them, it serves others too
-    cdef uint64_t* knock
-    cdef uint64_t stopping
-    cdef pthread_t thread
-    cdef set links
-    cdef int pid
-
     def __cinit__(self):
         self.door = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
         cdef unsigned char[::1] view = self.door

@@ -3,6 +3,7 @@ from libc.stdint cimport uint64_t
 
 from charmlike.runtime.platform.widths cimport swap_sized_if
 from charmlike.runtime.rma.atomics cimport Number, Op, update_element
+from charmlike.runtime.rma.link cimport Link, Place
 
 
 @cython.final
@@ -17,8 +18,8 @@ cdef class Region:
     cdef readonly tuple shape
     cdef readonly str name
     cdef readonly object array
-    cdef readonly object link
-    cdef readonly object place
+    cdef readonly Link link
+    cdef readonly Place place
 
     cdef int refuse(self, object start, Py_ssize_t count) except -1
 
@@ -28,7 +29,7 @@ cdef class Region:
     cdef inline uint64_t update(self, Py_ssize_t at, Op op, uint64_t bits) except? 0xBAD:
         if self.atomic != NULL:
             return update_element(self.atomic + at * self.number.size, self.number, op, bits)
-        return self.link.update_one(self.place, at, self.dtype, <int>op, bits)
+        return self.link.update_one(self.place, at, self.dtype, op, bits)
 
     cdef inline uint64_t swap_if(self, Py_ssize_t at, uint64_t bits, uint64_t expected) except? 0xBAD:
         if self.atomic != NULL:

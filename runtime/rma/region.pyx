@@ -2,7 +2,8 @@
 
 cimport cython
 
-from charmlike.runtime.rma.atomics cimport SUM, number_of
+from charmlike.runtime.reductions.reducers cimport SUM
+from charmlike.runtime.rma.atomics cimport number_of
 from charmlike.runtime.rma.ndarrays cimport data_of
 
 from math import prod
@@ -14,7 +15,9 @@ from charmlike.runtime.errors import WindowBoundsError
 cdef class Region:
     """`array` is the memory, if it is on this host."""
 
-    def __cinit__(self, str name, dtype, tuple shape, array, link, place, size_t seal_address=0, uint64_t serial=0):
+    def __cinit__(
+        self, str name, dtype, tuple shape, array, Link link, Place place, size_t seal_address=0, uint64_t serial=0
+    ):
         self.name = name
         self.dtype = dtype
         self.number = number_of(dtype)
@@ -36,10 +39,6 @@ cdef class Region:
 
     def add(self, Py_ssize_t at, uint64_t step):
         return self.update(at, SUM, step)
-
-    def check_range(self, start, Py_ssize_t count):
-        if not 0 <= start <= self.size - count:
-            self.refuse(start, count)
 
     cdef int refuse(self, object start, Py_ssize_t count) except -1:
         what = f"offset {start} is" if count == 1 else f"{count:,} elements from offset {start} are"

@@ -3,7 +3,7 @@
 import io
 import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from operator import index as as_integer
 from typing import Any
@@ -16,9 +16,11 @@ from charmlike.runtime.chares.proxy import Proxy, proxy_of
 from charmlike.runtime.errors import ArgumentError, CharmlikeError, WindowError
 from charmlike.runtime.job import Layout
 from charmlike.runtime.reductions.reducers import Reducer
+from charmlike.runtime.rma.block import Wish
 from charmlike.runtime.rma.link import Carrier
 from charmlike.runtime.rma.meter import Meter
-from charmlike.runtime.rma.site import HOST, Site, Wish
+from charmlike.runtime.rma.part import HOST
+from charmlike.runtime.rma.site import Site
 from charmlike.runtime.rma.store import Store, check_exposable
 from charmlike.runtime.scheduler.services import Services
 
@@ -26,7 +28,7 @@ BUILDING, SEATING = 1, 2
 
 
 class Registry:
-    def __init__(self, services: Services, layout: Layout, fd: int, carrier: Carrier) -> None:
+    def __init__(self, services: Services, layout: Layout, fd: int, carrier: Carrier | None) -> None:
         self.services = services
         self.layout = layout
         self.carrier = carrier
@@ -61,10 +63,10 @@ class Registry:
         site.users += 1
         try:
             wish = partial(self.wish, site, proxy_of(element.collection, element.slot), how, memory, dtype)
-            raise_any(agree(attempt(wish, element)))
+            outcomes(agree(attempt(wish, element)))
             size = agree(1)
             everyone = agree(site.once(BUILDING, partial(attempt, partial(self.build, site, size), element)) or b"")
-            raise_any(agree(site.once(SEATING, partial(attempt, partial(self.seat, site, everyone), None)) or b""))
+            outcomes(agree(site.once(SEATING, partial(attempt, partial(self.seat, site, everyone), None)) or b""))
         except CharmlikeError:
             site.leave()
             raise
@@ -89,14 +91,13 @@ class Registry:
     def build(self, site: Site, size: int) -> Any:
         kinds = {(wish.how, wish.dtype) for wish in site.wishes}
         check_alike(kinds)
-        spans_hosts = len(self.layout.hosts) > 1
-        return self.layout.pe, kinds, *site.build(size), self.carrier.contact(self.store) if spans_hosts else None
+        return self.layout.pe, kinds, *site.build(size), self.carrier and self.carrier.contact(self.store)
 
     def seat(self, site: Site, everyone: bytes) -> None:
-        reports = raise_any(everyone)
+        reports = outcomes(everyone)
         check_alike({kind for _, kinds, _, _, _ in reports for kind in kinds})
         site.seat({pe: block for pe, _, block, _, _ in reports}, [seat for report in reports for seat in report[3]])
-        if site.partners:
+        if self.carrier and site.partners:
             site.adopt(self.carrier.link(site.id, {pe: contact for pe, _, _, _, contact in reports}))
 
 
@@ -116,14 +117,11 @@ def attempt(work: Callable[[], Any], member: object) -> bytes:
     return b"" if result is None else pickle.dumps(result)
 
 
-def unpickled(joined: bytes) -> Iterator[Any]:
-    stream = io.BytesIO(joined)
+def outcomes(joined: bytes) -> list[Any]:
+    """The results of attempts. If one was an error, it is raised."""
+    stream, results = io.BytesIO(joined), []
     while stream.tell() < len(joined):
-        result = pickle.load(stream)
-        if isinstance(result, Exception):
-            raise result
-        yield result
-
-
-def raise_any(joined: bytes) -> list[Any]:
-    return list(unpickled(joined))
+        results.append(pickle.load(stream))
+        if isinstance(results[-1], Exception):
+            raise results[-1]
+    return results

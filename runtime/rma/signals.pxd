@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from charmlike.runtime.rma.atomics cimport SUM
+from charmlike.runtime.reductions.reducers cimport SUM
 from charmlike.runtime.rma.region cimport Region
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 

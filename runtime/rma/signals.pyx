@@ -9,7 +9,8 @@ cimport cython
 
 from charmlike.runtime.platform.cpu cimport load_acquire, relax, ticks
 from charmlike.runtime.platform.linux cimport sched_yield
-from charmlike.runtime.rma.atomics cimport BITWISE_AND, BITWISE_OR, READ, REPLACE
+from charmlike.runtime.reductions.reducers cimport NOP
+from charmlike.runtime.rma.atomics cimport BITWISE_AND, BITWISE_OR, REPLACE
 from charmlike.runtime.scheduler.tasks cimport Activation
 
 cdef double SELFISH_SPIN = 1.5e-6, LONGEST_SPIN = 20e-6
@@ -83,7 +84,7 @@ cdef class Signals:
         """The bell has rung: resume the sleepers whose goals are met, and set it again for the rest."""
         cdef list sleepers
         for word, sleepers in list(self.sleepers.items()):
-            sleepers = self.rouse(sleepers, self.words.update(word, READ, 0))
+            sleepers = self.rouse(sleepers, self.words.update(word, NOP, 0))
             if sleepers:
                 sleepers = self.rouse(sleepers, self.arm(word))
             if sleepers:

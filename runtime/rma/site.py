@@ -1,10 +1,8 @@
-"""One window on one PE: its members, this PE's block of memory, and the ways to everybody else's."""
+"""One window on one PE: its members, and the ways to their memory."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from math import prod
-from mmap import PAGESIZE
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,58 +10,27 @@ from numpy.typing import NDArray
 from charmlike.runtime.chares.collection import Form
 from charmlike.runtime.chares.proxy import Proxy, proxy_of, target_of
 from charmlike.runtime.errors import ChareIndexError, WindowError
+from charmlike.runtime.rma.block import (
+    DATA_EXTENT,
+    EPOCHS_AT,
+    HOST_WORDS_AT,
+    LOCKS_AT,
+    LOCKS_EXTENT,
+    WORD,
+    Block,
+    OwnBlock,
+    Seat,
+    Wish,
+)
 from charmlike.runtime.rma.link import Link, Place
 from charmlike.runtime.rma.pages import Mapping
-from charmlike.runtime.rma.part import LOCK_WORDS, MOST_ATTACHED, ROW, Part
+from charmlike.runtime.rma.part import HOST, HOST_WORDS, LOCK_WORDS, ROW, Part
 from charmlike.runtime.rma.region import Region
 from charmlike.runtime.rma.signals import Signals
-from charmlike.runtime.rma.store import EXTENT, Extent, Run, array_over, map_bytes, whole_pages
+from charmlike.runtime.rma.store import array_over, map_bytes
 
 if TYPE_CHECKING:
     from charmlike.runtime.rma.registry import Registry
-
-WORD = np.dtype(np.uint64)
-HOST = -1  # stands for a rank, in the key of the host's own words
-LINES = 128  # processors fetch cache lines in pairs
-
-# A block starts with its count of users, then the host's words, then a record for each member, then their arrays.
-HOST_WORDS_AT, HOST_WORDS = LINES, ROW + 32
-RECORDS_AT = HOST_WORDS_AT + 8 * HOST_WORDS
-# A record has three extents, the lock words, the epoch words and, in a dynamic window, the table of attachments.
-DATA_EXTENT, LOCKS_EXTENT, TABLE_EXTENT = range(0, 3 * EXTENT.size, EXTENT.size)
-LOCKS_AT = LINES
-EPOCHS_AT = LOCKS_AT + 8 * LOCK_WORDS
-TABLE_BYTES = MOST_ATTACHED * EXTENT.size
-
-
-class Wish(NamedTuple):
-    """What a member brings to a new window."""
-
-    proxy: Proxy
-    how: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    array: NDArray[Any] | None
-
-
-class Block(NamedTuple):
-    offset: int
-    size: int
-    address: int
-
-
-class Seat(NamedTuple):
-    """A member as every PE knows it."""
-
-    proxy: Proxy
-    pe: int
-    shape: tuple[int, ...]
-    record: int  # within its PE's block
-    data: Extent
-
-
-def whole_lines(size: int) -> int:
-    return -(-size // LINES) * LINES
 
 
 class Site:
@@ -77,8 +44,6 @@ class Site:
         self.stage = 0
         self.link: Link | None = None
         self.mappings: dict[int, Mapping] = {}  # of blocks, by PE
-        self.exposed: list[tuple[NDArray[Any], list[Run]]] = []
-        self.own_arrays: dict[Proxy, NDArray[Any]] = {}
         self.signals: dict[tuple[bool, int], Signals] = {}
         self.parts: dict[int, Part] = {}
         self.by_target: dict[Any, Part] = {}
@@ -88,40 +53,10 @@ class Site:
 
     def build(self, size: int) -> tuple[Block, list[Seat]]:
         """Make the memory of this PE's members, in a window of so many."""
-        store = self.registry.store
         _, self.how, self.dtype, _, _ = self.wishes[0]
-        self.table_at = EPOCHS_AT + whole_lines(8 * (ROW + size))
-        record_size = self.table_at + TABLE_BYTES * (self.how == "dynamic")
-        arrays_at = end = whole_pages(RECORDS_AT + record_size * len(self.wishes))
-        starts = []
-        for wish in self.wishes:
-            nbytes = prod(wish.shape) * self.dtype.itemsize if wish.array is None else 0
-            starts.append(whole_pages(end) if nbytes >= 16 * PAGESIZE else end)
-            end = starts[-1] + whole_lines(nbytes)
-        if end - arrays_at > self.registry.layout.memory:
-            raise WindowError(f"{end - arrays_at:,} bytes of window are more than this host's memory")
-        end = whole_pages(end)
-        offset = store.reserve(end)
-        mapping = self.mappings[self.pe] = Mapping(store.fd, offset, end, counted=True, own=end - arrays_at)
-
-        seats = []
-        for number, (wish, start) in enumerate(zip(self.wishes, starts, strict=True)):
-            array, data_offset = wish.array, offset + start
-            if array is None:
-                array = array_over(wish.shape, self.dtype, mapping, start)
-            else:
-                data_offset, runs = store.expose(array)
-                self.exposed.append((array, runs))
-            self.own_arrays[wish.proxy] = array
-            record = RECORDS_AT + number * record_size
-            data = Extent(self.id, data_offset, array.nbytes, array.ctypes.data)
-            EXTENT.pack_into(mapping, record + DATA_EXTENT, *data)
-            controls = [(LOCKS_EXTENT, record + LOCKS_AT, 8 * LOCK_WORDS)]
-            controls += [(TABLE_EXTENT, record + self.table_at, TABLE_BYTES)] * (self.how == "dynamic")
-            for where, at, nbytes in controls:
-                EXTENT.pack_into(mapping, record + where, self.id, offset + at, nbytes, mapping.address + at)
-            seats.append(Seat(wish.proxy, self.pe, wish.shape, record, data))
-        return Block(offset, end, mapping.address), seats
+        self.own = OwnBlock(self.registry.store, self.pe, self.id, self.wishes, size, self.registry.layout.memory)
+        self.mappings[self.pe] = self.own.mapping
+        return self.own.block, self.own.seats
 
     def seat(self, blocks: dict[int, Block], seats: list[Seat]) -> None:
         """Learn of all the members."""
@@ -141,16 +76,16 @@ class Site:
         self.partners = [
             leaders[(here + (1 << step)) % len(leaders)] for step in range((len(leaders) - 1).bit_length())
         ]
-        words = array_over(HOST_WORDS, WORD, self.block(leaders[here]), HOST_WORDS_AT)
+        words = array_over(HOST_WORDS, WORD, self.mapping(leaders[here]), HOST_WORDS_AT)
         self.host_signals = self.new_signals(False, HOST, Region("", WORD, words.shape, words, None, None))
 
     def adopt(self, link: Link) -> None:
         self.link = link
-        link.expose(self.mappings[self.pe])
-        for array, _ in self.exposed:
+        link.expose(self.own.mapping)
+        for array, _ in self.own.exposed:
             link.expose(array)
 
-    def block(self, pe: int) -> Mapping:
+    def mapping(self, pe: int) -> Mapping:
         if pe not in self.mappings:
             self.mappings[pe] = Mapping(self.registry.store.fd, *self.blocks[pe][:2], counted=True)
         return self.mappings[pe]
@@ -184,7 +119,7 @@ class Site:
         locks = self.new_signals(True, rank, self.control(seat, LOCKS_EXTENT, LOCKS_AT, LOCK_WORDS))
         region = epochs = None
         if seat.pe in self.neighbours:
-            words = array_over(ROW + len(self.seats), WORD, self.block(seat.pe), seat.record + EPOCHS_AT)
+            words = array_over(ROW + len(self.seats), WORD, self.mapping(seat.pe), seat.record + EPOCHS_AT)
             epochs = self.new_signals(False, rank, Region(name, WORD, words.shape, words, None, None))
         if self.how != "dynamic":
             place = Place(seat.pe, self.blocks[seat.pe].offset + seat.record + DATA_EXTENT, self.id, seat.data.address)
@@ -195,19 +130,19 @@ class Site:
     def array_of(self, rank: int) -> NDArray[Any] | None:
         seat = self.seats[rank]
         if seat.pe == self.pe:
-            return np.ndarray(seat.shape, self.dtype, self.own_arrays[seat.proxy])  # the user may reshape the original
+            return np.ndarray(seat.shape, self.dtype, self.own.arrays[seat.proxy])  # the user may reshape the original
         if seat.pe not in self.neighbours:
             return None
         if self.how == "allocate":
             return array_over(
-                seat.shape, self.dtype, self.block(seat.pe), seat.data.offset - self.blocks[seat.pe].offset
+                seat.shape, self.dtype, self.mapping(seat.pe), seat.data.offset - self.blocks[seat.pe].offset
             )
         self.borrowed[rank], lead = map_bytes(self.registry.store.fd, seat.data.offset, seat.data.size)
         return array_over(seat.shape, self.dtype, self.borrowed[rank], lead)
 
     def control(self, seat: Seat, extent: int, at: int, count: int) -> Region:
         block, at = self.blocks[seat.pe], seat.record + at
-        words = array_over(count, WORD, self.block(seat.pe), at) if seat.pe in self.neighbours else None
+        words = array_over(count, WORD, self.mapping(seat.pe), at) if seat.pe in self.neighbours else None
         place = Place(seat.pe, block.offset + seat.record + extent, self.id, block.address + at)
         return Region("", WORD, (count,), words, self.link, place)
 
@@ -254,12 +189,8 @@ class Site:
         del self.registry.sites[self.id]
         if self.link is not None:
             self.link.close()
-        if self.pe in self.mappings:  # an array may keep the block alive, but nothing in it is to be served
-            for seat in getattr(self, "seats", ()):
-                if seat.pe == self.pe:
-                    memoryview(self.mappings[self.pe])[seat.record : seat.record + LINES] = bytes(LINES)
-        for _, runs in self.exposed:
-            self.registry.store.conceal(runs)
+        if self.pe in self.mappings:
+            self.own.withdraw()
         self.numbered.clear()
         self.by_target.clear()
         vars(self).clear()  # its parts refer back to it, and the memory should not wait for the collector

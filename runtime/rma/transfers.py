@@ -6,37 +6,39 @@ Each returns the bytes moved. What comes from another host is in place only afte
 from collections.abc import Callable
 from functools import partial
 from math import prod
-from operator import index as as_integer
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from charmlike.runtime.errors import ArgumentError, WindowBoundsError
-from charmlike.runtime.rma.atomics import Op, update_each
-from charmlike.runtime.rma.link import Strides, elements
+from charmlike.runtime.errors import ArgumentError
+from charmlike.runtime.rma.atomics import update_each
 from charmlike.runtime.rma.region import Region
+from charmlike.runtime.rma.selection import Selection, select
+from charmlike.runtime.rma.strides import elements
 
 Finish = list[Callable[[], object]]
 KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
 
 
-class Selection(NamedTuple):
-    start: int
-    shape: tuple[int, ...]
-    strides: Strides
+def view_of(region: Region, chosen: Selection) -> NDArray[Any]:
+    return elements(region.array, region.dtype, chosen.start, chosen.count, chosen.strides).reshape(chosen.shape)
 
-    def of(self, region: Region) -> NDArray[Any]:
-        view = elements(region.array, region.dtype, self.start, prod(self.shape), self.strides)
-        return view.reshape(self.shape)
+
+def apart_from(other: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
+    """Even NumPy's assignment can overwrite values before it reads them, where the strides differ."""
+    return values.copy() if np.may_share_memory(values, other) else values
 
 
 def cast(data: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """NumPy's data is judged by its dtype, and Python's numbers by their kind and whether they fit."""
     if isinstance(data, np.ma.MaskedArray):
         raise ArgumentError("a window cannot hold a mask; pass the array's filled() or its data")
-    values = np.asarray(data)
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ArgumentError(f"{data!r:.80} does not make an array: {error}") from None
     if np.can_cast(values.dtype, dtype, "safe"):
         return values.astype(dtype, copy=False)
     if dtype.kind in KIND_RANKS and (type(data) in PYTHON_KINDS or type(data) in (list, tuple, range)):
@@ -59,52 +61,9 @@ def bits_of(value: Any, dtype: np.dtype[Any]) -> int:
 
 def position(region: Region, offset: Any) -> int:
     chosen = select(region, offset, ())
-    if prod(chosen.shape) != 1:
-        raise ArgumentError(f"this operation is on one element, and {offset!r} selects {prod(chosen.shape)}")
+    if chosen.count != 1:
+        raise ArgumentError(f"this operation is on one element, and {offset!r} selects {chosen.count}")
     return chosen.start
-
-
-def select(region: Region, offset: Any, shape: tuple[int, ...]) -> Selection:
-    """A number selects as many elements as `shape` has, from there on. Anything else indexes as in NumPy."""
-    if not isinstance(offset, tuple | slice) and offset is not Ellipsis:
-        start = integer(offset)
-        region.check_range(start, prod(shape))
-        return Selection(start, shape, None)
-    start, extents, steps = 0, [], []
-    for axis, item in enumerate(one_for_each_axis(region, offset)):
-        extent, step = region.shape[axis], prod(region.shape[axis + 1 :])
-        if isinstance(item, slice):
-            inside = all(edge is None or -extent <= integer(edge) <= extent for edge in (item.start, item.stop))
-            chosen = range(extent)[item]
-            start += chosen.start * step
-            extents.append(len(chosen))
-            steps.append(chosen.step * step if len(chosen) > 1 else 1)
-        elif inside := -extent <= integer(item) < extent:
-            start += integer(item) % extent * step
-        if not inside:
-            raise WindowBoundsError(
-                f"{item} is out of bounds for axis {axis} of {region.name}, of shape {region.shape}"
-            )
-    if not prod(extents):
-        return Selection(0, tuple(extents), None)
-    packed = all(extents[axis] == 1 or step == prod(extents[axis + 1 :]) for axis, step in enumerate(steps))
-    return Selection(start, tuple(extents), None if packed else (tuple(extents), tuple(steps)))
-
-
-def one_for_each_axis(region: Region, offset: Any) -> list[Any]:
-    items = list(offset) if isinstance(offset, tuple) else [offset]
-    dots = next((axis for axis, item in enumerate(items) if item is Ellipsis), len(items))
-    del items[dots : dots + 1]
-    if len(items) > len(region.shape):
-        raise WindowBoundsError(f"{offset!r} has too many indexes for {region.name}, of shape {region.shape}")
-    return [*items[:dots], *[slice(None)] * (len(region.shape) - len(items)), *items[dots:]]
-
-
-def integer(value: Any) -> int:
-    try:
-        return as_integer(value)
-    except TypeError:
-        raise ArgumentError(f"an offset is an integer, a slice or a tuple of those, not {value!r:.80}") from None
 
 
 def fitted(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
@@ -122,10 +81,12 @@ def select_for(out: Any, region: Region, offset: Any) -> Selection:
     if not isinstance(out, np.ndarray) or not out.flags.writeable:
         what = "a read-only one" if isinstance(out, np.ndarray) else f"a {type(out).__name__}"
         raise ArgumentError(f"the result goes into a writable NumPy array, not into {what}")
+    if isinstance(out, np.ma.MaskedArray):
+        raise ArgumentError("a window holds no mask; read into the array's data")
     if not np.can_cast(region.dtype, out.dtype, "safe"):
         raise ArgumentError(f"the window's {region.dtype} cannot be cast safely to {out.dtype}")
     chosen = select(region, offset, out.shape)
-    if out.shape != chosen.shape and not out.size == 1 == prod(chosen.shape):
+    if out.shape != chosen.shape and not out.size == 1 == chosen.count:
         raise ArgumentError(f"a slice of shape {chosen.shape} does not fit an array of shape {out.shape}")
     return chosen
 
@@ -143,7 +104,8 @@ def put(region: Region, data: Any, offset: Any) -> int:
     chosen = select(region, offset, values.shape)
     values = fitted(values, chosen.shape)
     if region.array is not None:
-        chosen.of(region)[...] = values
+        target = view_of(region, chosen)
+        target[...] = apart_from(target, values)
     elif values.size:
         region.link.put(region.place, chosen.start, chosen.strides, np.ascontiguousarray(values))
     return values.nbytes
@@ -152,10 +114,10 @@ def put(region: Region, data: Any, offset: Any) -> int:
 def get(region: Region, out: Any, offset: Any, finish: Finish) -> int:
     chosen = select_for(out, region, offset)
     if region.array is not None:
-        out[...] = chosen.of(region)
+        out[...] = apart_from(out, view_of(region, chosen))
     elif out.size:
         region.link.get(region.place, chosen.start, chosen.strides, landing(out, region, finish))
-    return prod(chosen.shape) * region.dtype.itemsize
+    return chosen.count * region.dtype.itemsize
 
 
 def accumulate(region: Region, data: Any, offset: Any, op: int) -> int:
@@ -165,17 +127,15 @@ def accumulate(region: Region, data: Any, offset: Any, op: int) -> int:
 
 
 def get_accumulate(region: Region, data: Any, out: Any, offset: Any, op: int, finish: Finish) -> int:
-    values = np.zeros((), region.dtype) if op == Op.READ else cast(data, region.dtype)
+    values = cast(data, region.dtype)
     chosen = select_for(out, region, offset)
-    if np.may_share_memory(values, out):
-        values = values.copy()
-    return update(region, chosen, values, op, landing(out, region, finish))
+    return update(region, chosen, apart_from(out, values), op, landing(out, region, finish))
 
 
 def update(region: Region, chosen: Selection, values: NDArray[Any], op: int, old: NDArray[Any] | None) -> int:
     values = np.ascontiguousarray(fitted(values, chosen.shape))
-    if region.array is not None and np.may_share_memory(values, region.array):
-        values = values.copy()
+    if region.array is not None:
+        values = apart_from(region.array, values)
     start, strides, dtype = chosen.start, chosen.strides, region.dtype
     if dtype.kind == "c":  # as pairs of reals
         dtype, start = values.real.dtype, 2 * start

@@ -8,6 +8,7 @@ from charmlike.runtime.chares.proxy cimport RemoteMethod, element_proxy
 from charmlike.runtime.platform.widths cimport fence_all
 from charmlike.runtime.rma.access cimport Access
 from charmlike.runtime.rma.epochs cimport Epochs
+from charmlike.runtime.rma.link cimport Link
 from charmlike.runtime.rma.locks cimport Hold, Locks
 from charmlike.runtime.rma.part cimport Part
 
@@ -47,7 +48,7 @@ cdef Window open_window(chare, section, str how, memory, dtype):
 
         window.attachments = Attachments(site, site.part(window.rank))
     else:
-        window.array = site.own_arrays[proxy]
+        window.array = site.own.arrays[proxy]
     element.collection.directory.migration.anchor(element)
     window.live = True
     return window
@@ -65,7 +66,7 @@ cdef class Window:
     cdef Locks locks
     cdef Epochs epochs
     cdef object site
-    cdef object link
+    cdef Link link
     cdef object element
     cdef object array
     cdef object attachments
@@ -260,13 +261,13 @@ cdef class Window:
         cdef Part part = self.find(target)
         fence_all()
         if self.link is not None:
-            self.access.flush(part)
+            self.link.flush(part.pe)
 
     def flush_all(self):
         self.check_live()
         fence_all()
         if self.link is not None:
-            self.access.flush(None)
+            self.link.flush_all()
 
     def flush_local(self, target):
         """Data is captured at the call, so this has only to complete what `rget` and its like have begun."""

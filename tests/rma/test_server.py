@@ -10,8 +10,7 @@ from jobs import wait_until
 
 from charmlike.launch import rma_server
 from charmlike.runtime.errors import WindowError
-from charmlike.runtime.rma.atomics import Op
-from charmlike.runtime.rma.over_zmq import GET, PUT, SWAP_IF, UPDATE, Connection
+from charmlike.runtime.rma.over_zmq import GET, PUT, SUM, SWAP_IF, UPDATE, Connection
 from charmlike.runtime.rma.pages import Mapping
 from charmlike.runtime.rma.store import EXTENT, SERVER_PORT, Store, whole_pages
 
@@ -46,7 +45,7 @@ def served():
 def test_a_wrong_request_is_refused(served, kind, seal, start, count, strides, reason):
     connection, record, words, _ = served
     before = words.copy()
-    connection.add((kind, record, seal, "<i8", start, count, strides, b"\1" * 8 * count, int(Op.SUM)), 0)
+    connection.add((kind, record, seal, "<i8", start, count, strides, b"\1" * 8 * count, SUM), 0)
     with pytest.raises(WindowError, match=reason):
         connection.complete()
     assert (words == before).all()
