@@ -18,7 +18,7 @@ LAST_SERIAL = (1 << 63 - ELEMENT_BITS) - 1
 
 
 def table_of(site: Site, part: Part) -> Region:
-    return site.control(site.seats[part.rank], TABLE_EXTENT, table_at(len(site.seats)), TABLE_BYTES // WORD.itemsize)
+    return site.control(part.rank, TABLE_EXTENT, table_at(len(site.seats)), TABLE_BYTES // WORD.itemsize)
 
 
 def attached_region(site: Site, part: Part, address: int) -> Region:
@@ -34,15 +34,20 @@ def attached_region(site: Site, part: Part, address: int) -> Region:
     extent = Extent(*entry.tolist())
     if serial <= 0 or extent.seal != serial:
         raise WindowBoundsError(f"{part.name} has no array attached at the address {address}")
-    shape = (extent.size // site.dtype.itemsize,)
-    record = table.place.record - TABLE_EXTENT + table_at(len(site.seats)) + slot * EXTENT.size
-    place = Place(part.pe, record, serial, extent.address)
-    name = f"the array that {part.name} attached at {serial << ELEMENT_BITS}"
     if table.array is None:
-        return Region(name, site.dtype, shape, None, site.link, place)
-    array = array_over(shape, site.dtype, *map_bytes(site.registry.store.fd, extent.offset, extent.size))
-    part.attached[slot] = Region(name, site.dtype, shape, array, site.link, place, entry.ctypes.data, serial)
+        return region_for(site, part, extent, None, 0)
+    size = extent.size // site.dtype.itemsize
+    array = array_over(size, site.dtype, *map_bytes(site.registry.store.fd, extent.offset, extent.size))
+    part.attached[slot] = region_for(site, part, extent, array, entry.ctypes.data)
     return part.attached[slot]
+
+
+def region_for(site: Site, part: Part, extent: Extent, array: NDArray[Any] | None, entry_address: int) -> Region:
+    serial = extent.seal
+    record = site.record_of(part.rank) + table_at(len(site.seats)) + serial % MOST_ATTACHED * EXTENT.size
+    name = f"the array that {part.name} attached at {serial << ELEMENT_BITS}"
+    shape, place = (extent.size // site.dtype.itemsize,), Place(part.pe, record, serial, extent.address)
+    return Region(name, site.dtype, shape, array, site.link, place, entry_address, serial)
 
 
 class Attachments:
@@ -50,6 +55,7 @@ class Attachments:
 
     def __init__(self, site: Site, part: Part) -> None:
         self.site = site
+        self.part = part
         table = table_of(site, part).array
         assert table is not None
         self.table = table.reshape(MOST_ATTACHED, FIELDS)
@@ -69,12 +75,21 @@ class Attachments:
             entry = self.table[self.serial % MOST_ATTACHED]
             if not entry[0]:
                 break
-        offset, runs = self.site.registry.store.expose(array)
-        self.arrays[self.serial] = array, runs
+        store = self.site.registry.store
+        offset, runs = store.expose(array)
         if self.site.link is not None:
-            self.site.link.expose(array)
-        entry[1:] = offset, array.nbytes, array.ctypes.data
+            try:
+                self.site.link.expose(array)
+            except WindowError:
+                store.conceal(runs)
+                raise
+        self.arrays[self.serial] = array, runs
+        extent = Extent(self.serial, offset, array.nbytes, array.ctypes.data)
+        entry[1:] = extent[1:]
         entry[0] = self.serial
+        # Through a second mapping, this PE could not tell that its data overlaps the target.
+        own = np.ndarray(array.size, array.dtype, array)
+        self.part.attached[self.serial % MOST_ATTACHED] = region_for(self.site, self.part, extent, own, entry.ctypes.data)
         return self.serial << ELEMENT_BITS
 
     def detach(self, array: NDArray[Any]) -> None:
@@ -82,6 +97,7 @@ class Attachments:
         if serial is None:
             raise WindowError("this array is not attached; detach takes the very object that was given to attach")
         self.table[serial % MOST_ATTACHED] = 0
+        del self.part.attached[serial % MOST_ATTACHED]
         if self.site.link is not None:
             self.site.link.conceal(array)
         self.site.registry.store.conceal(self.arrays.pop(serial)[1])

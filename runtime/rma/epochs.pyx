@@ -4,10 +4,14 @@ cimport cython
 
 from charmlike.runtime.platform.cpu cimport load_acquire, ticks
 from charmlike.runtime.reductions.reducers cimport NOP, SUM
-from charmlike.runtime.rma.part cimport COUNT, HOST, PASSED, ROW
+from charmlike.runtime.rma.part cimport BARRIER_WORDS, COUNT, HOST, PASSED, ROW
 from charmlike.runtime.rma.signals cimport ASLEEP, ONE, Goal
 
+from functools import partial
+
 from charmlike.runtime.errors import WindowError
+
+cdef tuple AWAITED = ("the other members to reach a window's fence", "the other members to free a window")
 
 
 @cython.final
@@ -17,6 +21,7 @@ cdef class Epochs:
     def __cinit__(self, Scheduler scheduler, Meter meter, site, Part me):
         self.scheduler = scheduler
         self.meter = meter
+        self.services = site.services
         self.tell, self.count, self.id = site.services.tell, site.registry.count, site.id
         self.link = site.link
         self.me = me
@@ -25,32 +30,38 @@ cdef class Epochs:
         self.partners = site.partners
         self.starts = {}
 
-    cdef int fence(self, str awaited) except -1:
+    cdef int meet(self, Barrier barrier) except -1:
+        """Complete this member's operations, and wait until all have."""
         self.scheduler.waiter()
-        if self.fencing:
-            raise WindowError(f"another coroutine of {self.me.name} is already in a fence of this window")
+        if self.meeting:
+            raise WindowError(f"another coroutine of {self.me.name} is already in a fence or free of this window")
         if self.link is not None:
             self.link.flush_all()
-        self.fences += 1
-        cdef uint64_t everyone = self.fences * self.members_here
-        cdef uint64_t before = self.host.words.update(COUNT, SUM, ONE)
+        self.meetings[<int>barrier] += 1
+        cdef Py_ssize_t base = <int>barrier * BARRIER_WORDS
+        cdef uint64_t number = self.meetings[<int>barrier], everyone = number * self.members_here
+        cdef uint64_t before = self.host.words.update(base + COUNT, SUM, ONE)
         cdef bint last = before // ONE + 1 == everyone
-        self.fencing = True
-        if self.partners:
-            self.meet_other_hosts(awaited) if last else self.reach(self.host, PASSED, self.fences, awaited, None)
+        cdef str awaited = AWAITED[barrier]
+        self.meeting = True
+        if self.partners and last:
+            self.meet_other_hosts(base, number, awaited)
+        elif self.partners:
+            self.reach(self.host, base + PASSED, number, awaited, None)
         elif not last:
-            self.reach(self.host, COUNT, everyone, awaited, None)
+            self.reach(self.host, base + COUNT, everyone, awaited, None)
         elif before & ASLEEP:
-            self.host.ring(COUNT)
-        self.fencing = False
+            self.host.ring(base + COUNT)
+        self.meeting = False
         return 0
 
-    cdef int meet_other_hosts(self, str awaited) except -1:
+    cdef int meet_other_hosts(self, Py_ssize_t base, uint64_t number, str awaited) except -1:
         """A dissemination barrier, in which the last member to arrive speaks for its host."""
+        cdef Py_ssize_t step
         for step, pe in enumerate(self.partners):
-            self.tell((pe,), self.count, self.id, <int>HOST, ROW + step)
-            self.reach(self.host, ROW + step, self.fences, awaited, None)
-        return self.host.announce(PASSED, ONE)
+            self.tell((pe,), self.count, self.id, <int>HOST, base + ROW + step)
+            self.reach(self.host, base + ROW + step, number, awaited, None)
+        return self.host.announce(base + PASSED, ONE)
 
     cdef int post(self, list origins) except -1:
         if self.origins is not None:
@@ -81,16 +92,26 @@ cdef class Epochs:
             self.signal(<Part>part, COUNT)
         return 0
 
-    cdef bint wait(self, bint patient) except -1:
+    cdef int wait(self) except -1:
         if self.origins is None:
-            raise WindowError(f"{'wait' if patient else 'test'} was called without a post")
-        if patient:
-            self.scheduler.waiter()
-            self.reach(self.me.epochs, COUNT, self.completions, "complete to be called by", self.origins)
-        elif self.me.epochs.words.update(COUNT, NOP, 0) < self.completions * ONE:
-            return False
+            raise WindowError("wait was called without a post")
+        self.scheduler.waiter()
+        self.reach(self.me.epochs, COUNT, self.completions, "complete to be called by", self.origins)
         self.origins = None
-        return True
+        return 0
+
+    cdef bint test(self) except -1:
+        if self.origins is None:
+            raise WindowError("test was called without a post")
+        if self.me.epochs.words.update(COUNT, NOP, 0) >= self.completions * ONE:
+            self.origins = None
+            return True
+        # A loop of tests must let in what it waits for: an origin on this PE, or a message from another host.
+        if self.scheduler.in_coroutine:
+            self.scheduler.sleep(0)
+        elif self.link is not None:
+            self.scheduler.block("test a window that spans hosts", partial(self.services.later, 0))
+        return False
 
     cdef int signal(self, Part part, Py_ssize_t word) except -1:
         if part.epochs is not None:
@@ -105,7 +126,8 @@ cdef class Epochs:
         if not self.partners and signals.spin(word, Goal(count * ONE, 0)):
             return self.meter.add_spin(began)
         with self.meter.epoch_waits:
-            return signals.sleep(word, Goal(count * ONE, 0), awaited if parts is None else Peers(awaited, parts))
+            signals.sleep(word, Goal(count * ONE, 0), awaited if parts is None else Peers(awaited, parts))
+        return 0
 
 
 @cython.final

@@ -33,12 +33,16 @@ cdef class Locks:
     cdef Hold latest
     cdef Hold everything
     cdef Py_ssize_t held
+    cdef Py_ssize_t writing  # those of them that are exclusive
+    cdef double patience     # how long to give way to lock_all; 0 if nobody was seen to wish for it
+    cdef double next_courtesy
 
     cdef Hold look_up(self, Part part)
+    cdef int give_way(self, Part part) except -1
     cdef int acquire_all(self) except -1
     cdef int release_all(self) except -1
     cdef int left_gate(self, uint64_t before, uint64_t step, uint64_t field) except -1
-    cdef int wait(self, Signals signals, Py_ssize_t word, Goal goal, str kind, Part part) except -1
+    cdef bint wait(self, Signals signals, Py_ssize_t word, Goal goal, str kind, Part part, double patience=*) except -1
     cdef int close(self) except -1
     cdef str describe(self)
 

@@ -1,7 +1,8 @@
 """Passive-target locks, in two levels and constant memory.
 
 Each target has a reader/writer ticket lock, so requests are granted in the order they were made. The window's gate
-counts writers and holders of lock_all. A writer counts from when it asks, which keeps new lock_alls out.
+counts writers, holders of lock_all, and wishes for it. A writer counts from when it asks, which keeps new lock_alls
+out. One that sees a wish as it leaves gives way before it asks again.
 """
 
 cimport cython
@@ -11,10 +12,14 @@ from charmlike.runtime.reductions.reducers cimport NOP, SUM
 from charmlike.runtime.rma.part cimport GATE, RELEASES, REQUESTS
 from charmlike.runtime.rma.signals cimport ASLEEP, ONE, meets
 
+from time import monotonic
+
 from charmlike.runtime.errors import WindowError
 
-cdef uint64_t WRITER = ONE, READER = 1ULL << 32
-cdef uint64_t WRITERS = READER - WRITER, READERS = ~(READER - 1)
+cdef uint64_t WRITER = ONE, WISH = 1ULL << 22, READER = 1ULL << 43
+cdef uint64_t WRITERS = WISH - WRITER, WISHES = READER - WISH, READERS = ~(READER - 1)
+cdef double FIRST_PATIENCE = 0.01
+cdef str BEHIND_LOCK_ALL = "an exclusive lock, behind a lock_all,"
 
 
 @cython.final
@@ -22,7 +27,8 @@ cdef class Hold:
     """What a member holds on one target. Leaving a `with` block unlocks it."""
 
     def __enter__(self):
-        pass
+        if not self.exclusive and not self.shared:
+            raise WindowError("this lock has been given up; call lock or lock_all in each `with` statement")
 
     def __exit__(self, kind, error, traceback, /):
         if self.part is None:
@@ -37,6 +43,8 @@ cdef class Hold:
         if locks.held and (self.taker is me or locks.everything.taker is me):
             what = f"a lock on {self.part.name}" if self.taker is me else "lock_all"
             raise WindowError(f"this coroutine already holds {what}, and would wait for itself")
+        if locks.patience and not shared and not locks.writing:
+            locks.give_way(self.part)
         cdef uint64_t ticket, released, gate = 0, step = READER if shared else WRITER
         if locks.link is None:
             gate = 0 if shared else locks.gate.words.update(GATE, SUM, WRITER)
@@ -48,7 +56,8 @@ cdef class Hold:
                 [(signals.words, REQUESTS, step), (signals.words, RELEASES, 0), (locks.gate.words, GATE, step)]
             )
         if gate & READERS:
-            locks.wait(locks.gate, GATE, Goal(0, READERS), "an exclusive lock, behind a lock_all,", self.part)
+            locks.patience = 0  # lock_all is getting its turns
+            locks.wait(locks.gate, GATE, Goal(0, READERS), BEHIND_LOCK_ALL, self.part)
         cdef Goal turn = Goal(ticket, WRITERS if shared else WRITERS | READERS)
         if not meets(released, turn):
             locks.wait(signals, RELEASES, turn, "a shared lock" if shared else "an exclusive lock", self.part)
@@ -56,6 +65,7 @@ cdef class Hold:
         self.exclusive = not shared
         self.taker = me
         locks.held += 1
+        locks.writing += not shared
         return 0
 
     cdef int release(self) except -1:
@@ -70,6 +80,7 @@ cdef class Hold:
             self.shared -= 1
             return self.part.locks.announce(RELEASES, READER)
         self.exclusive = False
+        locks.writing -= 1
         cdef Signals signals = self.part.locks
         cdef uint64_t released, gate
         if locks.link is None:
@@ -78,6 +89,7 @@ cdef class Hold:
             released, gate = locks.link.add_each([(signals.words, RELEASES, WRITER), (locks.gate.words, GATE, -WRITER)])
         if released & ASLEEP:
             signals.ring(RELEASES)
+        locks.patience = max(locks.patience, FIRST_PATIENCE) if gate & WISHES else 0
         return locks.left_gate(gate, WRITER, WRITERS)
 
 
@@ -102,6 +114,18 @@ cdef class Locks:
         self.latest = hold
         return hold
 
+    cdef int give_way(self, Part part) except -1:
+        """Let a waiting lock_all in. The writer that keeps it out may be waiting for this one, so after a time this
+        one goes on for as long, and then gives way for twice that."""
+        cdef double patience = self.patience
+        if monotonic() < self.next_courtesy:
+            return 0
+        if self.wait(self.gate, GATE, Goal(0, WISHES), BEHIND_LOCK_ALL, part, patience):
+            self.patience = 0
+        else:
+            self.patience, self.next_courtesy = 2 * patience, monotonic() + patience
+        return 0
+
     cdef int acquire_all(self) except -1:
         cdef Hold hold
         me = self.scheduler.waiter()
@@ -109,12 +133,17 @@ cdef class Locks:
             for hold in (self.everything, *self.holds.values()):
                 if hold.taker is me:
                     raise WindowError(f"this coroutine cannot take lock_all while its member holds {self.describe()}")
-        cdef uint64_t expected = 0, seen = self.gate.words.swap_if(GATE, READER, 0)
+        cdef uint64_t wish = 0, expected = 0, seen = self.gate.words.swap_if(GATE, READER, 0)
         while seen != expected:
             if seen & WRITERS:
+                if not wish:
+                    wish = WISH
+                    seen = self.gate.words.update(GATE, SUM, wish) + wish
                 self.wait(self.gate, GATE, Goal(0, WRITERS), "lock_all", None)
             expected = seen & ~WRITERS
-            seen = self.gate.words.swap_if(GATE, expected + READER, expected)
+            seen = self.gate.words.swap_if(GATE, expected + READER - wish, expected)
+        if wish:
+            self.left_gate(seen, WISH, WISHES)
         self.everything.shared += 1
         self.everything.taker = me
         self.held += 1
@@ -131,15 +160,20 @@ cdef class Locks:
         return self.left_gate(self.gate.words.update(GATE, SUM, -READER), READER, READERS)
 
     cdef int left_gate(self, uint64_t before, uint64_t step, uint64_t field) except -1:
-        """The last of its kind to leave wakes the other kind."""
+        """The last of its kind to leave wakes those who wait for that."""
         return self.gate.ring(GATE) if before & ASLEEP and before & field == step else 0
 
-    cdef int wait(self, Signals signals, Py_ssize_t word, Goal goal, str kind, Part part) except -1:
+    cdef bint wait(self, Signals signals, Py_ssize_t word, Goal goal, str kind, Part part, double patience=0) except -1:
         cdef uint64_t began = ticks()
+        cdef bint met = False
         if signals.spin(word, goal):
-            return self.meter.add(self.meter.lock_waits, began)
+            self.meter.add(self.meter.lock_waits, began)
+            return True
         with self.meter.lock_waits:
-            return signals.sleep(word, goal, Request(self, kind, part))
+            met = signals.sleep(word, goal, Request(self, kind, part), patience)
+        if self.gate is None:
+            raise WindowError(f"the window was freed while this coroutine waited for {kind.rstrip(',')}")
+        return met
 
     cdef int close(self) except -1:
         """Let go of the window's memory, although the program may still have a Hold."""

@@ -21,6 +21,7 @@ cdef class Meter:
 
     cdef int add_sample(self, uint64_t began) except -1
     cdef int credit_spins(self) except -1
+    cdef int show_bytes(self) except -1
     cdef int publish_soon(self) except -1
     cdef int add(self, object phase, uint64_t began) except -1
 
@@ -41,4 +42,4 @@ cdef class Meter:
     cdef inline int count(self, size_t size) except -1:
         """The bytes of an operation that is timed by its own phase."""
         self.bytes += size
-        return 0 if self.will_publish else self.publish_soon()
+        return self.show_bytes()

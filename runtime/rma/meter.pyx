@@ -30,6 +30,9 @@ cdef class Meter:
     cdef int add_sample(self, uint64_t began) except -1:
         self.transfers.credit((ticks() - began) * self.stride / self.recorder.ticks_per_second, self.stride)
         self.countdown = self.stride = min(self.stride + 1, <int>LONGEST_STRIDE)
+        return self.show_bytes()
+
+    cdef int show_bytes(self) except -1:
         self.recorder.counter("window bytes", self.bytes)
         return self.publish_soon()
 
@@ -45,9 +48,12 @@ cdef class Meter:
         return 0
 
     def publish(self):
-        """Bring the profile up to date. The next operation is timed, so that it asks for this again."""
+        self.update_profile()
+        self.will_publish = False
+
+    def update_profile(self):
+        """The next operation is timed, so that it asks for this again."""
         self.credit_spins()
         self.transfers.credit(0, self.stride - self.countdown)
         self.recorder.counter("window bytes", self.bytes)
         self.countdown = self.stride = 1
-        self.will_publish = False

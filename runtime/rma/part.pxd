@@ -11,11 +11,12 @@ cpdef enum:
     GATE = 16
     LOCK_WORDS = 32
     # A member's epoch words: the completions it has been told of, and from ROW on the posts of each other member.
-    # A host's: arrivals at fences, the fences that all hosts have reached, and from ROW on the rounds between hosts.
+    # A host's, for each barrier: arrivals, the times that all hosts have come, and from ROW on the rounds between them.
     COUNT = 0
     PASSED = 1
     ROW = 16
-    HOST_WORDS = ROW + 32
+    BARRIER_WORDS = ROW + 32
+    HOST_WORDS = 2 * BARRIER_WORDS
     HOST = -1  # stands for a rank, where the host's words are meant
     # An address in a dynamic window is an attachment's serial number, and below it an element's.
     ELEMENT_BITS = 36

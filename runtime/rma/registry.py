@@ -111,7 +111,7 @@ def attempt(work: Callable[[], Any], member: object) -> bytes:
     """The result or the error, pickled. Such bytes are joined by a sum, which spares each member a copy of a list."""
     try:
         result = work()
-    except (CharmlikeError, OSError) as error:
+    except (CharmlikeError, OSError, ValueError) as error:
         kind = type(error) if isinstance(error, CharmlikeError) else WindowError
         return pickle.dumps(kind(str(error) if member is None else f"{member} cannot join the window: {error}"))
     return b"" if result is None else pickle.dumps(result)

@@ -30,7 +30,7 @@ cdef class Signals:
     cdef dict sleepers
 
     cdef bint spin(self, Py_ssize_t word, Goal goal) noexcept
-    cdef int sleep(self, Py_ssize_t word, Goal goal, object awaited) except -1
+    cdef bint sleep(self, Py_ssize_t word, Goal goal, object awaited, double patience=*) except -1
     cdef int ring(self, Py_ssize_t word) except -1
     cdef uint64_t arm(self, Py_ssize_t word) except? 0xBAD
     cpdef review(self)

@@ -11,7 +11,7 @@ from charmlike.runtime.platform.cpu cimport load_acquire, relax, ticks
 from charmlike.runtime.platform.linux cimport sched_yield
 from charmlike.runtime.reductions.reducers cimport NOP
 from charmlike.runtime.rma.atomics cimport BITWISE_AND, BITWISE_OR, REPLACE
-from charmlike.runtime.scheduler.tasks cimport Activation
+from charmlike.runtime.scheduler.tasks cimport Activation, Timer
 
 cdef double SELFISH_SPIN = 1.5e-6, LONGEST_SPIN = 20e-6
 
@@ -55,13 +55,21 @@ cdef class Signals:
             relax()
         return True
 
-    cdef int sleep(self, Py_ssize_t word, Goal goal, object awaited) except -1:
+    cdef bint sleep(self, Py_ssize_t word, Goal goal, object awaited, double patience=0) except -1:
+        """Whether the goal was met, which it is unless `patience` limits the seconds."""
         cdef Sleeper sleeper = Sleeper.__new__(Sleeper)
         sleeper.coroutine, sleeper.goal = self.scheduler.waiter(), goal
         if meets(self.arm(word), goal):
-            return 0
+            return True
         (<list>self.sleepers.setdefault(word, [])).append(sleeper)
-        return self.scheduler.suspend(awaited)
+        cdef Timer timer = self.scheduler.after(patience, sleeper.coroutine, False) if patience else None
+        self.scheduler.suspend(awaited)
+        if timer is not None:
+            self.scheduler.timers.cancel(timer)
+            if sleeper in self.sleepers.get(word, ()):
+                self.sleepers[word].remove(sleeper)
+                return False
+        return True
 
     cdef uint64_t arm(self, Py_ssize_t word) except? 0xBAD:
         self.words.update(BELL, BITWISE_OR, 1ULL << self.scheduler.post.pe % 64)

@@ -116,13 +116,13 @@ class Site:
             return self.parts[rank]
         seat = self.seats[rank]
         name = repr(seat.proxy)
-        locks = self.new_signals(True, rank, self.control(seat, LOCKS_EXTENT, LOCKS_AT, LOCK_WORDS))
+        locks = self.new_signals(True, rank, self.control(rank, LOCKS_EXTENT, LOCKS_AT, LOCK_WORDS))
         region = epochs = None
         if seat.pe in self.neighbours:
             words = array_over(ROW + len(self.seats), WORD, self.mapping(seat.pe), seat.record + EPOCHS_AT)
             epochs = self.new_signals(False, rank, Region(name, WORD, words.shape, words, None, None))
         if self.how != "dynamic":
-            place = Place(seat.pe, self.blocks[seat.pe].offset + seat.record + DATA_EXTENT, self.id, seat.data.address)
+            place = Place(seat.pe, self.record_of(rank) + DATA_EXTENT, self.id, seat.data.address)
             region = Region(f"the part of {name}", self.dtype, seat.shape, self.array_of(rank), self.link, place)
         self.parts[rank] = Part(rank, seat.pe, name, region, locks, epochs)
         return self.parts[rank]
@@ -140,10 +140,16 @@ class Site:
         self.borrowed[rank], lead = map_bytes(self.registry.store.fd, seat.data.offset, seat.data.size)
         return array_over(seat.shape, self.dtype, self.borrowed[rank], lead)
 
-    def control(self, seat: Seat, extent: int, at: int, count: int) -> Region:
-        block, at = self.blocks[seat.pe], seat.record + at
+    def record_of(self, rank: int) -> int:
+        """Its offset in its host's file."""
+        return self.blocks[self.seats[rank].pe].offset + self.seats[rank].record
+
+    def control(self, rank: int, extent: int, at: int, count: int) -> Region:
+        """Words in a member's record."""
+        seat = self.seats[rank]
+        at += seat.record
         words = array_over(count, WORD, self.mapping(seat.pe), at) if seat.pe in self.neighbours else None
-        place = Place(seat.pe, block.offset + seat.record + extent, self.id, block.address + at)
+        place = Place(seat.pe, self.record_of(rank) + extent, self.id, self.blocks[seat.pe].address + at)
         return Region("", WORD, (count,), words, self.link, place)
 
     def view(self, part: Part) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from charmlike.runtime.chares.element cimport element_of
 from charmlike.runtime.chares.proxy cimport RemoteMethod, element_proxy
 from charmlike.runtime.platform.widths cimport fence_all
 from charmlike.runtime.rma.access cimport Access
-from charmlike.runtime.rma.epochs cimport Epochs
+from charmlike.runtime.rma.epochs cimport FENCE, FREE, Epochs
 from charmlike.runtime.rma.link cimport Link
 from charmlike.runtime.rma.locks cimport Hold, Locks
 from charmlike.runtime.rma.part cimport Part
@@ -148,17 +148,19 @@ cdef class Window:
         self.check_live()
         if self.locks.held:
             raise WindowError(f"cannot free the window while this member holds {self.locks.describe()}")
-        self.epochs.fence("the other members to free a window")
+        self.epochs.meet(FREE)
         site = self.site
         if site.how == "create":
             site.detach_views()
-            self.epochs.fence("the other members to free a window")
+            self.epochs.meet(FREE)
         if self.attachments is not None:
             self.attachments.detach_all()
         self.locks.close()
         self.live = False
         self.locks = self.epochs = self.site = self.link = self.array = self.attachments = None
+        meter = site.registry.meter
         site.leave()
+        meter.update_profile()  # the job may be about to end
         self.element.collection.directory.migration.weigh_anchor(self.element)
 
     def __enter__(self):
@@ -283,7 +285,7 @@ cdef class Window:
 
     def fence(self):
         """Collective: complete every member's operations."""
-        self.live_epochs().fence("the other members to reach a window's fence")
+        self.live_epochs().meet(FENCE)
 
     def post(self, origins):
         """Let those members access this one's part, until `wait`."""
@@ -301,11 +303,11 @@ cdef class Window:
 
     def wait(self):
         """Wait until the origins given to `post` have called `complete`."""
-        self.live_epochs().wait(True)
+        self.live_epochs().wait()
 
     def test(self):
-        """End the post and return True if `wait` would return at once."""
-        return self.live_epochs().wait(False)
+        """End the post and return True if `wait` would return at once. If not, other methods may run meanwhile."""
+        return self.live_epochs().test()
 
     def lock(self, target, bint shared=False):
         """Wait for a lock on the target's part. The result, in a `with` statement, unlocks it."""

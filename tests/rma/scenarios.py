@@ -28,6 +28,7 @@ from charmlike import (
 )
 
 SIZE = 5  # more members than PEs, so that some share one
+PATIENCE = 30  # seconds, for what would otherwise never end
 SCENARIOS = {}
 
 
@@ -51,6 +52,12 @@ class Member(Chare):
 
     def lock_plainly(self):
         self.window.lock(0)
+
+    def poll_plainly(self, go):
+        go.send()
+        deadline = time.monotonic() + PATIENCE
+        while not self.window.test():
+            assert time.monotonic() < deadline
 
     def barrier(self):
         self.allreduce().get()
@@ -273,6 +280,31 @@ def a_dynamic_window(self):
 
 
 @scenario
+def data_may_overlap_its_target(self):
+    def check(window, array, base):
+        me, expected = window.members[window.rank], array.copy()
+        window.put(array[:-1], me, base + 1)
+        expected[1:] = expected[:-1].copy()
+        window.accumulate(array[:-2], me, base + 2)
+        window.flush(me)
+        expected[2:] += expected[:-2].copy()
+        window.get(array[3:], me, base)
+        expected[3:] = expected[:-3].copy()
+        if not base:
+            window.put(array[:500], me, np.s_[:1000:2])
+            expected[:1000:2] = expected[:500].copy()
+            window.get(array[:500], me, np.s_[499::-1])
+            expected[:500] = expected[499::-1].copy()
+        assert (array == expected).all()
+
+    array = np.arange(5000)
+    with Window.create(self, array) as window:
+        check(window, array, 0)
+    with Window.dynamic(self, array.dtype) as window:
+        check(window, array, window.attach(array))
+
+
+@scenario
 def views_are_for_neighbours_on_the_host(self):
     hosts = self.allreduce(charm.myHost(), Reducer.gather).get()
     with Window.allocate(self, (SIZE, 2)) as window:
@@ -292,7 +324,7 @@ def a_busy_target_is_served(self):
     for window in (Window.allocate(self, 2, np.int64), Window.create(self, np.zeros(2, np.int64))):
         last = charm.numPes() - 1
         if window.rank == last:
-            window.local[0], deadline = 1, time.monotonic() + 30
+            window.local[0], deadline = 1, time.monotonic() + PATIENCE
             while window.local[1] < last:
                 assert time.monotonic() < deadline
         else:
@@ -321,8 +353,24 @@ def post_and_start_order_neighbours(self):
         self.barrier()
         window.start([right])
         window.complete()
+        deadline = time.monotonic() + PATIENCE
         while not window.test():
-            charm.sleep(0.001)
+            assert time.monotonic() < deadline
+
+
+@scenario(over=lambda: Group(Member))
+def a_plain_method_can_poll_for_completion(self):
+    go, last = self.allreduce(Future(), Reducer.gather).get(), charm.numPes() - 1
+    with Window.allocate(self, 1, np.int64) as self.window:
+        if self.thisIndex == 0:
+            self.window.post([last])
+            self.thisProxy[0].poll_plainly(go[last], ret=True).get()
+            assert self.window.local[0] == 7
+        elif self.thisIndex == last:
+            go[last].get()
+            self.window.start([0])
+            self.window.put(7, 0)
+            self.window.complete()
 
 
 @scenario
@@ -356,7 +404,7 @@ def readers_share_and_do_not_starve_a_writer(self):
                 self.barrier()
             done = window.get(np.empty(1, int), 0)[0] + 1
             window.fence()
-            deadline = time.monotonic() + 30
+            deadline = time.monotonic() + PATIENCE
             if window.rank == 2:
                 charm.sleep(0.02)
                 with window.lock(0):
@@ -365,6 +413,44 @@ def readers_share_and_do_not_starve_a_writer(self):
                 assert time.monotonic() < deadline
                 with lock():
                     charm.sleep(0.003 + window.rank / 1000)
+
+
+@scenario
+def writers_do_not_starve_lock_all(self):
+    """Each writer lets go only when the other holds its lock, or has had ample time to take it."""
+    with Window.allocate(self, 2, np.int64) as window:
+        deadline, turns, done = time.monotonic() + PATIENCE, 0, 1
+        if window.rank == 0:
+            while window.fetch_and_op(0, 0, turns) < 4:
+                charm.sleep(0.001)
+            with window.lock_all():
+                window.fetch_and_op(1, 0, done)
+        while window.rank in (1, SIZE - 1) and not window.fetch_and_op(0, 0, done):
+            assert time.monotonic() < deadline
+            with window.lock(window.rank):
+                mine, enough = window.fetch_and_op(1, 0, turns) + 1, time.monotonic() + 0.1
+                while window.fetch_and_op(0, 0, turns) == mine and time.monotonic() < enough:
+                    charm.sleep(0.001)
+
+
+@scenario
+def a_waiting_lock_all_does_not_stop_what_a_writer_waits_for(self):
+    with Window.allocate(self, 1, np.int64) as window:
+        if window.rank == 0:
+            window.lock(0)
+        self.barrier()
+        if window.rank == 1:
+            with window.lock_all():
+                assert window.get(np.empty(1, int), 2) == 200
+        else:
+            for _ in range(50):
+                with window.lock(2), window.lock(3):
+                    window.accumulate(1, 2)
+                    charm.sleep(0)
+        if window.rank == 0:
+            while window.fetch_and_op(0, 2) < 200:
+                charm.sleep(0.001)
+            window.unlock(0)
 
 
 @scenario
@@ -385,13 +471,17 @@ def mistakes_raise_and_touch_nothing(self):
             for operation in (window.put, window.accumulate, window.fetch_and_op):
                 with raises(ArgumentError, match="int32"):
                     operation(data, right)
-        for out in (np.ones(1, np.int16), [0], np.broadcast_to(one, 1)):
+        for out in (np.ones(1, np.int16), [0], np.broadcast_to(one, 1), np.ma.array(one, mask=True)):
             with raises(ArgumentError):
                 window.get(out, right)
         for call in (
             lambda: window.put(two, right, np.s_[0, :]),
             lambda: window.get(two, right, np.s_[0, :]),
             lambda: window.put(1, right, 1.0),
+            lambda: window.put(1, right, np.s_[::0]),
+            lambda: window.put(1, right, np.s_[::0.5]),
+            lambda: window.put(1, right, np.s_[True, 0]),
+            lambda: window.put([[1], [2, 3]], right),
             lambda: window.accumulate(1, right, 0, Reducer.gather),
             lambda: window.put_notify(1, right, 0, print),
             lambda: Future().send(window),
@@ -404,10 +494,13 @@ def mistakes_raise_and_touch_nothing(self):
         for call in (lambda: window.unlock(right), window.unlock_all, window.complete, window.wait):
             with raises(WindowError):
                 call()
-        with window.lock(right, shared=True):
+        hold = window.lock(right, shared=True)
+        with hold:
             for call in (lambda: window.lock(right), window.lock_all, window.free):
                 with raises(WindowError, match="holds"):
                     call()
+        with raises(WindowError, match="given up"), hold:
+            window.put(1, right)
         with raises(NotThreadedError, match="@coro"):
             self.thisProxy[self.thisIndex].lock_plainly(ret=True).get()
         window.fence()
@@ -428,6 +521,8 @@ def one_members_mistake_is_raised_by_all(self):
         Window.allocate(self, 2**50 * odd)
     with raises(ArgumentError, match="object"):
         Window.allocate(self, 1, object)
+    with raises(WindowError, match=r"Member\[3\].*dimension"):
+        Window.allocate(self, (1,) * (65 if odd else 1))
     mapped = np.memmap(f"mapped{self.thisIndex[0]}", float, "w+", shape=4)
     with raises(WindowError, match="mapped file"):
         Window.create(self, mapped if odd else np.zeros(4))

@@ -85,7 +85,6 @@ def test_a_long_wait_takes_no_cpu_is_no_deadlock_and_shows_in_the_profile(tmp_pa
                     window.put(window.local[:5000 + (1 << 19)], 0)
                     window.get(np.empty(1 << 19), 0)
                 window.free()
-                charm.sleep(0.2)
 
         def main(args):
             Group(Member)

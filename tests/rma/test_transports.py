@@ -66,6 +66,25 @@ def test_a_lock_cycle_is_reported(run):
     assert "Diner[1].__init__ on PE 1 waits for the other members to free a window" in report
 
 
+def test_a_fence_is_not_taken_for_a_free(run):
+    source = """
+        from charmlike import Chare, Group, Window, charm, coro
+
+        class Member(Chare):
+            @coro
+            def __init__(self):
+                with Window.allocate(self, 1) as window:
+                    if self.thisIndex == 2:
+                        window.fence()
+                        print("passed")
+
+        charm.start(lambda args: Group(Member))
+    """
+    result = run(source, status=1)
+    assert result.stdout == "" and "waits for the other members to free a window" in result.stderr
+    assert "Member[2].__init__ on PE 2 waits for the other members to reach a window's fence" in result.stderr
+
+
 def test_an_error_ends_a_job_that_is_using_a_window(run):
     source = """
         from charmlike import Chare, Group, Window, charm, coro
