@@ -13,7 +13,7 @@ TURNS = 10_000 if ONE_HOST else 200
 KEYS = 20_000 if ONE_HOST else 500
 LARGE = {"256k": 1 << 15, "4m": 1 << 19, "32m": 1 << 22} if ONE_HOST else {"256k": 1 << 15}  # in words
 WORDS = max(LARGE.values())
-REPEATS = 7
+REPEATS = 7 if ONE_HOST else 15  # enough that one pause of some 70 ms cannot reach the median
 
 
 def microseconds(statement: str, names: dict[str, Any], turns: int = TURNS) -> float:

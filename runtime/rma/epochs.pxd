@@ -18,8 +18,6 @@ cdef enum Barrier:
 cdef class Epochs:
     cdef Scheduler scheduler
     cdef Meter meter
-    cdef object services
-    cdef object tell, count, id  # for having another host add one to a word
     cdef Link link
     cdef Part me
     cdef Signals host

@@ -21,8 +21,6 @@ cdef class Epochs:
     def __cinit__(self, Scheduler scheduler, Meter meter, site, Part me):
         self.scheduler = scheduler
         self.meter = meter
-        self.services = site.services
-        self.tell, self.count, self.id = site.services.tell, site.registry.count, site.id
         self.link = site.link
         self.me = me
         self.host = site.host_signals
@@ -59,7 +57,7 @@ cdef class Epochs:
         """A dissemination barrier, in which the last member to arrive speaks for its host."""
         cdef Py_ssize_t step
         for step, pe in enumerate(self.partners):
-            self.tell((pe,), self.count, self.id, <int>HOST, base + ROW + step)
+            self.host.board.count_on(pe, self.host.id, HOST, base + ROW + step)
             self.reach(self.host, base + ROW + step, number, awaited, None)
         return self.host.announce(base + PASSED, ONE)
 
@@ -110,14 +108,13 @@ cdef class Epochs:
         if self.scheduler.in_coroutine:
             self.scheduler.sleep(0)
         elif self.link is not None:
-            self.scheduler.block("test a window that spans hosts", partial(self.services.later, 0))
+            self.scheduler.block("test a window that spans hosts", partial(self.host.board.services.later, 0))
         return False
 
     cdef int signal(self, Part part, Py_ssize_t word) except -1:
         if part.epochs is not None:
             return part.epochs.announce(word, ONE)
-        self.tell((part.pe,), self.count, self.id, part.rank, word)
-        return 0
+        return self.host.board.count_on(part.pe, self.host.id, part.rank, word)
 
     cdef int reach(self, Signals signals, Py_ssize_t word, uint64_t count, str awaited, list parts) except -1:
         if load_acquire(<uint64_t*>signals.words.atomic + word) >= count * ONE:

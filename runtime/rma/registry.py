@@ -19,7 +19,7 @@ from charmlike.runtime.reductions.reducers import Reducer
 from charmlike.runtime.rma.block import Wish
 from charmlike.runtime.rma.link import Carrier
 from charmlike.runtime.rma.meter import Meter
-from charmlike.runtime.rma.part import HOST
+from charmlike.runtime.rma.signals import Switchboard
 from charmlike.runtime.rma.site import Site
 from charmlike.runtime.rma.store import Store, check_exposable
 from charmlike.runtime.scheduler.services import Services
@@ -34,19 +34,9 @@ class Registry:
         self.carrier = carrier
         self.store = Store(fd, layout.neighbours.index(layout.pe))
         self.meter = Meter(services)
+        self.switchboard = Switchboard(services)
         self.sites: dict[int, Site] = {}
         self.pid = os.getpid()
-        services.listen(self.review, self.count)
-
-    def review(self, id: int, key: tuple[bool, int]) -> None:
-        if id in self.sites and key in self.sites[id].signals:
-            self.sites[id].signals[key].review()
-
-    def count(self, id: int, rank: int, word: int) -> None:
-        if site := self.sites.get(id):
-            signals = site.host_signals if rank == HOST else site.part(rank).epochs
-            assert signals is not None
-            signals.add(word)
 
     def open(self, chare: Chare, section: Proxy | None, how: str, memory: Any, dtype: Any) -> Site:
         """Collective. Only one member on each PE speaks for it, and whatever goes wrong anywhere is raised by all."""
@@ -99,6 +89,8 @@ class Registry:
         site.seat({pe: block for pe, _, block, _, _ in reports}, [seat for report in reports for seat in report[3]])
         if self.carrier and site.partners:
             site.adopt(self.carrier.link(site.id, {pe: contact for pe, _, _, _, contact in reports}))
+        for seat in site.own.seats:  # a post may come before its member has returned from the call
+            site.part(site.ranks[seat.proxy])
 
 
 def check_alike(kinds: set[tuple[str, np.dtype[Any]]]) -> None:

@@ -4,6 +4,7 @@ from libc.stdint cimport uint64_t
 from charmlike.runtime.reductions.reducers cimport SUM
 from charmlike.runtime.rma.region cimport Region
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
+from charmlike.runtime.scheduler.services cimport Services
 
 
 cdef enum:
@@ -21,19 +22,34 @@ cdef inline bint meets(uint64_t word, Goal goal) noexcept:
     return word >= goal.value if not goal.mask else not (word ^ goal.value) & goal.mask & ~<uint64_t>ASLEEP
 
 
+cdef class Signals
+
+
+@cython.final
+cdef class Switchboard:
+    cdef Services services
+    cdef dict windows  # by id, their Signals by number
+    cdef object tell, on_review, on_count
+
+    cdef Signals find(self, object id, object number)
+    cdef int count_on(self, int pe, object id, Py_ssize_t number, Py_ssize_t word) except -1
+
+
 @cython.final
 cdef class Signals:
     cdef Region words
     cdef Scheduler scheduler
-    cdef object site
-    cdef object key
+    cdef Switchboard board
+    cdef object id, number
+    cdef object pes  # of the window
     cdef dict sleepers
 
     cdef bint spin(self, Py_ssize_t word, Goal goal) noexcept
     cdef bint sleep(self, Py_ssize_t word, Goal goal, object awaited, double patience=*) except -1
     cdef int ring(self, Py_ssize_t word) except -1
     cdef uint64_t arm(self, Py_ssize_t word) except? 0xBAD
-    cpdef review(self)
+    cdef int review(self) except -1
+    cdef int keep(self, object word, list sleepers) except -1
     cdef list rouse(self, list sleepers, uint64_t seen)
 
     cdef inline int announce(self, Py_ssize_t word, uint64_t step) except -1:

@@ -24,15 +24,49 @@ cdef class Sleeper:
 
 
 @cython.final
-cdef class Signals:
-    """Words that can be waited on, as one PE sees them. `site.wake(mask, key)` has the PEs of a bell call `review`."""
+cdef class Switchboard:
+    """A PE's Signals, as messages reach them. Those for a window that has been freed are dropped."""
 
-    def __cinit__(self, Region words, Scheduler scheduler, site, key):
-        self.words = words
-        self.scheduler = scheduler
-        self.site = site
-        self.key = key
-        self.sleepers = {}
+    def __cinit__(self, Services services):
+        self.services = services
+        self.windows = {}
+        self.tell, self.on_review, self.on_count = services.tell, self.review, self.count
+        services.listen(self.review, self.count)
+
+    def connect(self, id, number, Region words, pes):
+        """Signals that every one of those PEs knows by that window's id and that number."""
+        cdef Signals signals = Signals.__new__(Signals)
+        signals.words, signals.scheduler, signals.sleepers = words, self.services.scheduler, {}
+        signals.board, signals.id, signals.number, signals.pes = self, id, number, pes
+        self.windows.setdefault(id, {})[number] = signals
+        return signals
+
+    def disconnect(self, id):
+        self.windows.pop(id, None)
+
+    cdef Signals find(self, object id, object number):
+        cdef dict window = self.windows.get(id)
+        return None if window is None else window.get(number)
+
+    def review(self, id, number):
+        cdef Signals signals = self.find(id, number)
+        if signals is not None:
+            signals.review()
+
+    def count(self, id, number, Py_ssize_t word):
+        cdef Signals signals = self.find(id, number)
+        if signals is not None:
+            signals.announce(word, ONE)
+
+    cdef int count_on(self, int pe, object id, Py_ssize_t number, Py_ssize_t word) except -1:
+        """Have a PE on another host add one to a word."""
+        self.tell((pe,), self.on_count, id, number, word)
+        return 0
+
+
+@cython.final
+cdef class Signals:
+    """Words that can be waited on, as one PE sees them."""
 
     cdef bint spin(self, Py_ssize_t word, Goal goal) noexcept:
         cdef Scheduler scheduler = self.scheduler
@@ -67,7 +101,7 @@ cdef class Signals:
         if timer is not None:
             self.scheduler.timers.cancel(timer)
             if sleeper in self.sleepers.get(word, ()):
-                self.sleepers[word].remove(sleeper)
+                self.keep(word, [other for other in self.sleepers[word] if other is not sleeper])
                 return False
         return True
 
@@ -78,27 +112,31 @@ cdef class Signals:
     cdef int ring(self, Py_ssize_t word) except -1:
         self.words.update(word, BITWISE_AND, ~<uint64_t>ASLEEP)
         cdef uint64_t bell = self.words.update(BELL, REPLACE, 0)
-        if self.scheduler.post.pes <= 64 and bell == 1ULL << self.scheduler.post.pe:
+        cdef int bit, pe, me = self.scheduler.post.pe, pes = self.scheduler.post.pes
+        if bell >> me % 64 & 1:
             self.review()
-        else:
-            self.site.wake(bell, self.key)
+        if bell and (pes > 64 or bell != 1ULL << me):
+            others = [pe for bit in range(64) if bell >> bit & 1 for pe in range(bit, pes, 64) if pe in self.pes]
+            self.board.tell([pe for pe in others if pe != me], self.board.on_review, self.id, self.number)
         return 0
 
-    def add(self, Py_ssize_t word):
-        """Count one more, for a member on another host."""
-        self.announce(word, ONE)
-
-    cpdef review(self):
+    cdef int review(self) except -1:
         """The bell has rung: resume the sleepers whose goals are met, and set it again for the rest."""
         cdef list sleepers
         for word, sleepers in list(self.sleepers.items()):
             sleepers = self.rouse(sleepers, self.words.update(word, NOP, 0))
             if sleepers:
                 sleepers = self.rouse(sleepers, self.arm(word))
-            if sleepers:
-                self.sleepers[word] = sleepers
-            else:
-                del self.sleepers[word]
+            self.keep(word, sleepers)
+        return 0
+
+    cdef int keep(self, object word, list sleepers) except -1:
+        """A word with none is forgotten, as a late ring must not read one that has been freed."""
+        if sleepers:
+            self.sleepers[word] = sleepers
+        else:
+            del self.sleepers[word]
+        return 0
 
     cdef list rouse(self, list sleepers, uint64_t seen):
         cdef list rest = []

@@ -44,7 +44,6 @@ class Site:
         self.stage = 0
         self.link: Link | None = None
         self.mappings: dict[int, Mapping] = {}  # of blocks, by PE
-        self.signals: dict[tuple[bool, int], Signals] = {}
         self.parts: dict[int, Part] = {}
         self.by_target: dict[Any, Part] = {}
         self.numbered: list[Part | None] = []
@@ -77,7 +76,7 @@ class Site:
             leaders[(here + (1 << step)) % len(leaders)] for step in range((len(leaders) - 1).bit_length())
         ]
         words = array_over(HOST_WORDS, WORD, self.mapping(leaders[here]), HOST_WORDS_AT)
-        self.host_signals = self.new_signals(False, HOST, Region("", WORD, words.shape, words, None, None))
+        self.host_signals = self.signals(HOST, Region("", WORD, words.shape, words, None, None))
 
     def adopt(self, link: Link) -> None:
         self.link = link
@@ -116,11 +115,11 @@ class Site:
             return self.parts[rank]
         seat = self.seats[rank]
         name = repr(seat.proxy)
-        locks = self.new_signals(True, rank, self.control(rank, LOCKS_EXTENT, LOCKS_AT, LOCK_WORDS))
+        locks = self.signals(len(self.seats) + rank, self.control(rank, LOCKS_EXTENT, LOCKS_AT, LOCK_WORDS))
         region = epochs = None
         if seat.pe in self.neighbours:
             words = array_over(ROW + len(self.seats), WORD, self.mapping(seat.pe), seat.record + EPOCHS_AT)
-            epochs = self.new_signals(False, rank, Region(name, WORD, words.shape, words, None, None))
+            epochs = self.signals(rank, Region(name, WORD, words.shape, words, None, None))
         if self.how != "dynamic":
             place = Place(seat.pe, self.record_of(rank) + DATA_EXTENT, self.id, seat.data.address)
             region = Region(f"the part of {name}", self.dtype, seat.shape, self.array_of(rank), self.link, place)
@@ -160,21 +159,9 @@ class Site:
         self.viewed.add(part.rank)
         return part.region.array.view()
 
-    def new_signals(self, of_locks: bool, rank: int, words: Region) -> Signals:
-        self.signals[of_locks, rank] = Signals(words, self.services.scheduler, self, (of_locks, rank))
-        return self.signals[of_locks, rank]
-
-    def wake(self, bell: int, key: tuple[bool, int]) -> None:
-        pes: list[int] = []
-        while bell:
-            bit = bell.bit_length() - 1
-            bell ^= 1 << bit
-            pes += (pe for pe in range(bit, self.services.pes, 64) if pe in self.blocks)
-        if self.pe in pes:
-            pes.remove(self.pe)
-            self.signals[key].review()
-        if pes:
-            self.services.tell(pes, self.registry.review, self.id, key)
+    def signals(self, number: int, words: Region) -> Signals:
+        """A member's epoch words go by its rank, the host's by HOST, and lock words by the numbers after the ranks."""
+        return self.registry.switchboard.connect(self.id, number, words, self.blocks)
 
     def once(self, stage: int, work: Callable[[], Any]) -> Any:
         """The first of this PE's members to reach a stage does its work."""
@@ -195,6 +182,7 @@ class Site:
         del self.registry.sites[self.id]
         if self.link is not None:
             self.link.close()
+        self.registry.switchboard.disconnect(self.id)
         if self.pe in self.mappings:
             self.own.withdraw()
         self.numbered.clear()

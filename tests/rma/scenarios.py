@@ -7,6 +7,7 @@ import json
 import os
 import time
 import traceback
+from random import Random
 
 import numpy as np
 from pytest import raises
@@ -161,6 +162,63 @@ def slices_and_strided_data(self):
         assert (window.local == expected).all()
 
 
+def random_index(random, shape):
+    def item(extent):
+        if extent and random.random() < 0.25:
+            return random.randrange(-extent, extent)
+        edges = [None, None, None, *range(-extent, extent + 1)]
+        return slice(random.choice(edges), random.choice(edges), random.choice([None, 1, 2, -1, -3, 2**70]))
+
+    items = [item(extent) for extent in shape]
+    first = random.randint(0, len(items))
+    if random.random() < 0.5:
+        items[first : random.randint(first, len(items))] = [...]
+    return tuple(items)
+
+
+@scenario(over=lambda: Group(Member))
+def slices_agree_with_numpy(self):
+    random = Random(self.thisIndex)
+    for shape, dtype in (
+        ((), "f8"),
+        ((3, 0), "i8"),
+        ((9,), "u1"),
+        ((5, 6), "i2"),
+        ((4, 1, 5), "f4"),
+        ((3, 4, 5), "i8"),
+        ((4, 5), "c16"),
+        ((4, 5), "S3"),
+        ((4, 5), ">i4"),
+        ((150, 200), "f8"),
+    ):
+        with Window.allocate(self, shape, dtype) as window:
+            right, expected = neighbours(window)[1], np.zeros(shape, dtype)
+            for turn in range(40):
+                where = random_index(random, shape)
+                wanted = np.shape(expected[where])
+                data = np.array((np.arange(np.prod(wanted, dtype=int)) + turn).reshape(wanted) % 100, dtype)
+                data = np.array(data, order="CF"[turn % 2])[(slice(None, None, turn % 3 - 1 or 1),) * data.ndim + (...,)]
+                window.put(data, right, where)
+                window.flush(right)
+                expected[where] = data
+                where = random_index(random, shape)
+                out = np.ones(np.shape(expected[where]), dtype, "CF"[turn % 4 // 2])
+                assert (window.get(out, right, where) == expected[where]).all(), (shape, dtype, where)
+            assert (window.get(np.ones(shape, dtype), right) == expected).all(), (shape, dtype)
+
+
+@scenario(over=lambda: Group(Member))
+def many_unflushed_operations_of_many_shapes(self):
+    with Window.allocate(self, 2000, np.int64) as window:
+        expected = np.zeros(2000, np.int64)
+        for turn in range(1200):
+            where = np.s_[: 2 + turn : 2]
+            window.accumulate(turn, neighbours(window)[1], where)
+            expected[where] += turn
+        window.fence()
+        assert (window.local == expected).all()
+
+
 @scenario(over=lambda: Group(Member))
 def large_transfers(self):
     with Window.allocate(self, (2, 1_200_000)) as window:
@@ -172,6 +230,12 @@ def large_transfers(self):
         assert (window.local[0] == np.arange(1_200_000)).all()
         assert (window.get(np.empty((2, 600_000)), right, np.s_[:, ::2]) == window.local[:, ::2]).all()
         assert window.local[1, :4].tolist() == [600_000, 0, 600_001, 0]
+        window.fence()
+        window.accumulate(data, right)
+        data[:] = 2
+        assert (window.get_accumulate(data, data, right) == np.arange(1_200_000) - 1).all()
+        window.fence()
+        assert (window.local[0] == np.arange(1_200_000) + 1).all()
 
 
 @scenario
