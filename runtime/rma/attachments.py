@@ -72,7 +72,8 @@ class Attachments:
             raise WindowError(f"a member can have {MOST_ATTACHED:,} arrays attached at once; attach fewer, larger ones")
         while True:
             self.serial = self.serial % LAST_SERIAL + 1
-            entry = self.table[self.serial % MOST_ATTACHED]
+            slot = self.serial % MOST_ATTACHED
+            entry = self.table[slot]
             if not entry[0]:
                 break
         store = self.site.registry.store
@@ -89,7 +90,7 @@ class Attachments:
         entry[0] = self.serial
         # Through a second mapping, this PE could not tell that its data overlaps the target.
         own = np.ndarray(array.size, array.dtype, array)
-        self.part.attached[self.serial % MOST_ATTACHED] = region_for(self.site, self.part, extent, own, entry.ctypes.data)
+        self.part.attached[slot] = region_for(self.site, self.part, extent, own, entry.ctypes.data)
         return self.serial << ELEMENT_BITS
 
     def detach(self, array: NDArray[Any]) -> None:

@@ -91,9 +91,9 @@ class OwnBlock:
                     words = Extent(seal, offset + record + at, nbytes, self.mapping.address + record + at)
                     EXTENT.pack_into(self.mapping, record + extent, *words)
                 self.seats.append(Seat(wish.proxy, pe, wish.shape, record, data))
-        except BaseException:
+        except (WindowError, ValueError, OSError) as error:
             self.withdraw()
-            raise
+            raise WindowError(f"{wish.proxy!r} cannot join the window: {error}") from None
 
     def house(self, wish: Wish, start: int, seal: int) -> Extent:
         if wish.array is None:

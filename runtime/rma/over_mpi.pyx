@@ -162,7 +162,9 @@ cdef class MpiLink(Link):
         peer.kept.append(owner)
         base = TYPES[like.dtype] if action == UPDATE else UNSIGNED.get(width, MPI.BYTE)
         cdef Py_ssize_t each = 1 if base is not MPI.BYTE else width
-        parts = [(start, strides, count, None)] if count * width <= LONGEST_COPY else pieces(start, strides, count, width)
+        parts = [(start, strides, count, None)]
+        if count * width > LONGEST_COPY:
+            parts = pieces(start, strides, count, width)
         for first, steps, count, span in parts:
             skip = 0 if span is None else span.start
             own = Elements(data + skip, count * each, base.handle)

@@ -1,12 +1,10 @@
 """The windows of one PE, and how the members of a new one find each other."""
 
-import io
 import os
-import pickle
-from collections.abc import Callable
+from copy import copy
 from functools import partial
 from operator import index as as_integer
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,15 +14,36 @@ from charmlike.runtime.chares.proxy import Proxy, proxy_of
 from charmlike.runtime.errors import ArgumentError, CharmlikeError, WindowError
 from charmlike.runtime.job import Layout
 from charmlike.runtime.reductions.reducers import Reducer
-from charmlike.runtime.rma.block import Wish
+from charmlike.runtime.rma.agreement import Agreements
+from charmlike.runtime.rma.block import Block, Seat, Wish
 from charmlike.runtime.rma.link import Carrier
 from charmlike.runtime.rma.meter import Meter
 from charmlike.runtime.rma.signals import Switchboard
 from charmlike.runtime.rma.site import Site
 from charmlike.runtime.rma.store import Store, check_exposable
 from charmlike.runtime.scheduler.services import Services
+from charmlike.runtime.sync.futures import Future
 
-BUILDING, SEATING = 1, 2
+Kind = tuple[str, np.dtype[Any]]
+
+
+class Report(NamedTuple):
+    """What one PE has built."""
+
+    pe: int
+    kind: Kind
+    block: Block
+    seats: list[Seat]
+    contact: object
+
+
+class Gathering:
+    """This PE's members of a window that is being made. The last to come makes it for them all."""
+
+    def __init__(self) -> None:
+        self.calls: list[tuple[Proxy, str, Any, Any]] = []
+        self.waiting: list[Future[None]] = []
+        self.error: CharmlikeError | None = None
 
 
 class Registry:
@@ -35,85 +54,90 @@ class Registry:
         self.store = Store(fd, layout.neighbours.index(layout.pe))
         self.meter = Meter(services)
         self.switchboard = Switchboard(services)
-        self.sites: dict[int, Site] = {}
+        self.agreements = Agreements(services)
+        self.gatherings: dict[int, Gathering] = {}
+        self.sites: dict[int, Site] = {}  # others may use a part after its owner has dropped its Window
         self.pid = os.getpid()
 
     def open(self, chare: Chare, section: Proxy | None, how: str, memory: Any, dtype: Any) -> Site:
-        """Collective. Only one member on each PE speaks for it, and whatever goes wrong anywhere is raised by all."""
+        """Collective. Whatever goes wrong anywhere is raised by all."""
         element = element_of(chare)
         if os.getpid() != self.pid:
             raise WindowError("a forked child of a PE cannot make windows")
         self.services.scheduler.check_may_wait()
+        here = np.zeros(self.layout.pes, np.int32)
+        here[self.layout.pe] = 1
+        least_id = chare.allreduce(self.services.scheduler.post.new_id(), Reducer.min, section)
+        members_by_pe = chare.allreduce(here, Reducer.sum, section).get()
+        id = least_id.get()
 
-        def agree(value: Any, reducer: Any = Reducer.sum) -> Any:
-            return chare.allreduce(value, reducer, section).get()
+        gathering = self.gatherings.setdefault(id, Gathering())
+        gathering.calls.append((proxy_of(element.collection, element.slot), how, memory, dtype))
+        if len(gathering.calls) < members_by_pe[self.layout.pe]:
+            gathering.waiting.append(Future())
+            gathering.waiting[-1].get()
+        else:
+            self.make(id, self.gatherings.pop(id), np.flatnonzero(members_by_pe).tolist(), int(members_by_pe.sum()))
+        if gathering.error is not None:
+            raise copy(gathering.error)
+        return self.sites[id]
 
-        id = agree(self.services.scheduler.post.new_id(), Reducer.min)
-        site = self.sites.get(id) or self.sites.setdefault(id, Site(self, id))
-        site.users += 1
+    def make(self, id: int, gathering: Gathering, pes: list[int], members: int) -> None:
+        site = self.sites[id] = Site(self, id, len(gathering.calls))
         try:
-            wish = partial(self.wish, site, proxy_of(element.collection, element.slot), how, memory, dtype)
-            outcomes(agree(attempt(wish, element)))
-            size = agree(1)
-            everyone = agree(site.once(BUILDING, partial(attempt, partial(self.build, site, size), element)) or b"")
-            outcomes(agree(site.once(SEATING, partial(attempt, partial(self.seat, site, everyone), None)) or b""))
-        except CharmlikeError:
-            site.leave()
-            raise
-        return site
+            reports = self.agreements.share(id, pes, partial(self.build, site, gathering, members))
+            self.agreements.share(id, pes, partial(self.seat, site, reports))
+            # MPI's collective would wait for ever for a PE that had failed before it.
+            self.agreements.share(id, pes, partial(self.connect, site, reports))
+        except CharmlikeError as error:
+            gathering.error = error
+            site.close()
+        for future in gathering.waiting:
+            future.send()
 
-    def wish(self, site: Site, proxy: Proxy, how: str, memory: Any, dtype: Any) -> None:
-        array = None
-        if how == "create":
-            check_exposable(memory)
-            array, memory, dtype = memory, memory.shape, memory.dtype
-        try:
-            dtype = np.dtype(dtype)
-            shape = tuple(map(as_integer, memory if np.iterable(memory) else [memory]))
-        except TypeError as error:
-            raise ArgumentError(f"a window needs a shape of integers and a dtype: {error}") from None
-        if min(shape, default=0) < 0:
-            raise ArgumentError(f"a window's part cannot have the shape {shape}")
-        if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
-            raise ArgumentError(f"a window holds elements of a fixed size without references, and not {dtype}")
-        site.wishes.append(Wish(proxy, how, dtype, shape, array))
+    def build(self, site: Site, gathering: Gathering, members: int) -> Report:
+        wishes = [wish_of(*call) for call in gathering.calls]
+        kind = only_kind({(wish.how, wish.dtype) for wish in wishes})
+        own = site.build(wishes, members)
+        return Report(self.layout.pe, kind, own.block, own.seats, self.carrier and self.carrier.contact(self.store))
 
-    def build(self, site: Site, size: int) -> Any:
-        kinds = {(wish.how, wish.dtype) for wish in site.wishes}
-        check_alike(kinds)
-        return self.layout.pe, kinds, *site.build(size), self.carrier and self.carrier.contact(self.store)
+    def seat(self, site: Site, reports: list[Report]) -> None:
+        only_kind({report.kind for report in reports})
+        site.seat({report.pe: report.block for report in reports}, [seat for each in reports for seat in each.seats])
 
-    def seat(self, site: Site, everyone: bytes) -> None:
-        reports = outcomes(everyone)
-        check_alike({kind for _, kinds, _, _, _ in reports for kind in kinds})
-        site.seat({pe: block for pe, _, block, _, _ in reports}, [seat for report in reports for seat in report[3]])
+    def connect(self, site: Site, reports: list[Report]) -> None:
         if self.carrier and site.partners:
-            site.adopt(self.carrier.link(site.id, {pe: contact for pe, _, _, _, contact in reports}))
+            site.adopt(self.carrier.link(site.id, {report.pe: report.contact for report in reports}))
         for seat in site.own.seats:  # a post may come before its member has returned from the call
             site.part(site.ranks[seat.proxy])
 
 
-def check_alike(kinds: set[tuple[str, np.dtype[Any]]]) -> None:
+def wish_of(proxy: Proxy, how: str, memory: Any, dtype: Any) -> Wish:
+    try:
+        if how == "create":
+            check_exposable(memory)
+            return Wish(proxy, how, checked_dtype(memory.dtype), memory.shape, memory)
+        return Wish(proxy, how, checked_dtype(dtype), checked_shape(memory), None)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{proxy!r} cannot join the window: {error}") from None
+
+
+def checked_dtype(given: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(given)
+    if dtype.hasobject or dtype.subdtype or not dtype.itemsize:
+        raise ArgumentError(f"a window holds elements of a fixed size without references, and not {dtype}")
+    return dtype
+
+
+def checked_shape(given: Any) -> tuple[int, ...]:
+    extents = list(given) if np.iterable(given) else [given]
+    if not all(hasattr(extent, "__index__") and extent >= 0 for extent in extents):
+        raise ArgumentError(f"a window's part cannot have the shape {given!r:.80}")
+    return tuple(map(as_integer, extents))
+
+
+def only_kind(kinds: set[Kind]) -> Kind:
     if len(kinds) > 1:
         listed = " and ".join(sorted(f"Window.{how} with {dtype}" for how, dtype in kinds))
         raise WindowError(f"the members of a window must make it alike, but they called {listed}")
-
-
-def attempt(work: Callable[[], Any], member: object) -> bytes:
-    """The result or the error, pickled. Such bytes are joined by a sum, which spares each member a copy of a list."""
-    try:
-        result = work()
-    except (CharmlikeError, OSError, ValueError) as error:
-        kind = type(error) if isinstance(error, CharmlikeError) else WindowError
-        return pickle.dumps(kind(str(error) if member is None else f"{member} cannot join the window: {error}"))
-    return b"" if result is None else pickle.dumps(result)
-
-
-def outcomes(joined: bytes) -> list[Any]:
-    """The results of attempts. If one was an error, it is raised."""
-    stream, results = io.BytesIO(joined), []
-    while stream.tell() < len(joined):
-        results.append(pickle.load(stream))
-        if isinstance(results[-1], Exception):
-            raise results[-1]
-    return results
+    return kinds.pop()

@@ -1,6 +1,5 @@
 """One window on one PE: its members, and the ways to their memory."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -34,14 +33,12 @@ if TYPE_CHECKING:
 
 
 class Site:
-    def __init__(self, registry: "Registry", id: int) -> None:
+    def __init__(self, registry: "Registry", id: int, users: int) -> None:
         self.registry = registry
         self.services = registry.services
         self.pe = registry.layout.pe
         self.id = id
-        self.wishes: list[Wish] = []
-        self.users = 0
-        self.stage = 0
+        self.users = users  # members on this PE that have not freed it
         self.link: Link | None = None
         self.mappings: dict[int, Mapping] = {}  # of blocks, by PE
         self.parts: dict[int, Part] = {}
@@ -50,12 +47,12 @@ class Site:
         self.borrowed: dict[int, Mapping] = {}  # other PEs' own arrays, by rank
         self.viewed: set[int] = set()
 
-    def build(self, size: int) -> tuple[Block, list[Seat]]:
+    def build(self, wishes: list[Wish], members: int) -> OwnBlock:
         """Make the memory of this PE's members, in a window of so many."""
-        _, self.how, self.dtype, _, _ = self.wishes[0]
-        self.own = OwnBlock(self.registry.store, self.pe, self.id, self.wishes, size, self.registry.layout.memory)
+        self.how, self.dtype = wishes[0].how, wishes[0].dtype
+        self.own = OwnBlock(self.registry.store, self.pe, self.id, wishes, members, self.registry.layout.memory)
         self.mappings[self.pe] = self.own.mapping
-        return self.own.block, self.own.seats
+        return self.own
 
     def seat(self, blocks: dict[int, Block], seats: list[Seat]) -> None:
         """Learn of all the members."""
@@ -163,13 +160,6 @@ class Site:
         """A member's epoch words go by its rank, the host's by HOST, and lock words by the numbers after the ranks."""
         return self.registry.switchboard.connect(self.id, number, words, self.blocks)
 
-    def once(self, stage: int, work: Callable[[], Any]) -> Any:
-        """The first of this PE's members to reach a stage does its work."""
-        if self.stage >= stage:
-            return None
-        self.stage = stage
-        return work()
-
     def detach_views(self) -> None:
         """Views of others' own arrays keep their values, as those pages are about to go back to their owners."""
         for rank in self.viewed & self.borrowed.keys():
@@ -177,8 +167,10 @@ class Site:
 
     def leave(self) -> None:
         self.users -= 1
-        if self.users:
-            return
+        if not self.users:
+            self.close()
+
+    def close(self) -> None:
         del self.registry.sites[self.id]
         if self.link is not None:
             self.link.close()

@@ -60,6 +60,13 @@ class Member(Chare):
         while not self.window.test():
             assert time.monotonic() < deadline
 
+    def add_rank(self, total):
+        self.contribute(self.thisIndex[0], Reducer.sum, total)
+
+    @coro
+    def pass_round(self):
+        pass_round(self)
+
     def barrier(self):
         self.allreduce().get()
 
@@ -118,6 +125,19 @@ def over_a_union(self, section):
 def over_single_chares(self, section):
     assert len(pass_round(self, section=section)) == 2
     assert len(pass_round(self)) == 1
+
+
+@scenario
+def other_collectives_may_follow_while_a_window_is_being_made(self):
+    for turn in range(20 * (self.thisIndex == (0,))):
+        total = Future()
+        first = self.thisProxy.pass_round(ret=True)
+        charm.sleep(turn * 1e-4)
+        self.thisProxy.add_rank(total)
+        second = self.thisProxy.pass_round(ret=True)
+        assert total.get() == sum(range(SIZE))
+        first.get()
+        second.get()
 
 
 @scenario
@@ -197,7 +217,8 @@ def slices_agree_with_numpy(self):
                 where = random_index(random, shape)
                 wanted = np.shape(expected[where])
                 data = np.array((np.arange(np.prod(wanted, dtype=int)) + turn).reshape(wanted) % 100, dtype)
-                data = np.array(data, order="CF"[turn % 2])[(slice(None, None, turn % 3 - 1 or 1),) * data.ndim + (...,)]
+                data = np.array(data, order="CF"[turn % 2])
+                data = np.flip(data) if turn % 3 == 0 else data
                 window.put(data, right, where)
                 window.flush(right)
                 expected[where] = data
