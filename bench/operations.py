@@ -6,12 +6,12 @@ from peers import Case, compare
 
 CHARM4PY: dict[str, float | None] = {"charm4py": 3}
 BOTH = CHARM4PY | {"mpi4py": None}
+FLOOR: dict[str, float | None] = {"floor": None}
 
 PAYLOADS = (
     "float string unicode-64KiB bytes-1MiB numpy-scalar dataclass dataclasses-1000 nested-arrays array-16KiB "
-    "array-32MiB floats-million dict-10000 words-10000 tuples-100000 records-5000 set-10000 slots-1000 enum "
-    "floats-and-enum counter-1000 defaultdict-1000 ordered-dict deque-1000 big-int date range arrays-1000 "
-    "structured-array"
+    "floats-million dict-10000 words-10000 tuples-100000 records-5000 slots-1000 enum floats-and-enum counter-1000 "
+    "ordered-dict big-int date range arrays-1000"
 )
 CALLS = (
     "keywords strided coroutines when-100000 when-and-500 wait futures fan-in iwait-futures "
@@ -23,13 +23,16 @@ COLLECTIVES = (
 )
 CASES = [
     *(Case(name, "calls", BOTH) for name in PAYLOADS.split()),
+    *(Case(name, "calls", BOTH | FLOOR) for name in ("array-32MiB", "set-10000", "deque-1000", "defaultdict-1000")),
     *(Case(name, "calls", CHARM4PY) for name in CALLS.split()),
     *(Case(name, "collectives", CHARM4PY) for name in COLLECTIVES.split()),
-    *(Case(name, "collectives", BOTH) for name in ("allreduce-64MB", "broadcast-16MB", "allreduce")),
+    *(Case(name, "collectives", BOTH) for name in ("allreduce-64MB", "allreduce")),
+    Case("broadcast-16MB", "collectives", BOTH | FLOOR),
     # The program's own loop or condition takes most of the time.
     Case("local-branch", "collectives", {"charm4py": None}),
     Case("when-general-500", "calls", {"charm4py": None}),
     Case("allreduce", "collectives", CHARM4PY, pes=1),
+    Case("structured-array", "calls", {}),  # Charm4py cannot send one
     # With more PEs than cores the peers spin, and do not finish.
     *(Case("allreduce", "collectives", {}, pes=pes) for pes in (8, 64)),
     Case("broadcast-small", "collectives", {}, pes=64),

@@ -1,6 +1,7 @@
 """Running one benchmark program on charmlike and on its peers, in turn, and printing the ratios.
 
 A program prints `RESULT <case> <microseconds>`. Charm4py's `charmrun` and mpi4py's `mpiexec` are looked for on PATH.
+The peer named "floor" is programs/floors.py.
 """
 
 import argparse
@@ -32,6 +33,8 @@ def command(runtime: str, case: Case) -> list[str] | None:
         return [sys.executable, "-m", "charmlike", "run", f"+p{case.pes}", script, case.name, *case.flags]
     if runtime == "charmlike.run":
         return [sys.executable, script, case.name]
+    if runtime == "floor":
+        return [sys.executable, str(PROGRAMS / "floors.py"), case.name]
     launcher = shutil.which("charmrun" if runtime == "charm4py" else "mpiexec")
     if launcher is None:
         return None

@@ -7,7 +7,7 @@ import time
 from importlib import import_module
 
 RUNTIME = os.environ.get("RUNTIME", "charmlike")
-api = import_module(RUNTIME.partition(".")[0])
+api = import_module("charm4py" if RUNTIME == "charm4py" else "charmlike")
 
 
 def report(name, microseconds):
