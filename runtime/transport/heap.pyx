@@ -8,7 +8,14 @@ from libc.errno cimport errno
 from libc.string cimport memcpy
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 
-from charmlike.runtime.platform.cpu cimport compare_exchange, fetch_add, load_acquire, load_relaxed, store_relaxed
+from charmlike.runtime.platform.cpu cimport (
+    compare_exchange,
+    exchange,
+    fetch_add,
+    load_acquire,
+    load_relaxed,
+    store_relaxed,
+)
 from charmlike.runtime.platform.linux cimport discard_pages, move_pages, omit_from_core_dumps, populate_pages
 
 import os
@@ -20,6 +27,7 @@ from charmlike.runtime.errors import BacklogError, CharmlikeError
 
 cdef enum:
     SEGMENT_CLASS = 0  # inbox segments, which are always freed with their marks cleared
+    SMALLEST_CLASS = 1
     PAGE = 4096
     SECONDS_KEPT_WARM = 2
 
@@ -87,7 +95,7 @@ cdef class Heap:
     cdef Block* allocate(self, size_t size) except NULL:
         if size > self.limit:
             self.refuse(size)
-        cdef uint32_t size_class = 1
+        cdef uint32_t size_class = SMALLEST_CLASS
         while capacity(size_class) < size + LINE:
             size_class += 1
         cdef Block* block = self.take(size_class, size + LINE)
@@ -106,7 +114,7 @@ cdef class Heap:
         self.last_freed[size_class] = NULL
         if block == NULL:
             block = self.pop(&stacks.warm)
-        cdef uint64_t top, touched = block.touched if block != NULL else 0
+        cdef uint64_t touched = block.touched if block != NULL else 0
         if size <= touched:
             return block
 
@@ -122,16 +130,17 @@ cdef class Heap:
         if block == NULL:
             block = self.pop(&stacks.cold)
         if block == NULL:
-            top = load_relaxed(&self.header.top)
-            while True:
-                if self.first_free + top + capacity(size_class) > self.span:
-                    raise BacklogError(
-                        f"no room for {size:,} bytes more: messages have used up the {self.span / 1e6:,.0f} MB of "
-                        "addresses that `ulimit -v`, `ulimit -f` and charm.options.message_memory allow"
-                    )
-                if compare_exchange(&self.header.top, &top, top + capacity(size_class)):
-                    break
-            block = <Block*>(self.base + self.first_free + top)
+            block = from_fresh_addresses(self, size_class)
+        if block == NULL:
+            block = from_larger_block(self, size_class)
+        if block == NULL:
+            join_free_blocks(self)
+            block = from_larger_block(self, size_class)
+        if block == NULL:
+            raise BacklogError(
+                f"no room for {size:,} bytes more: messages have used up the {self.span / 1e6:,.0f} MB of "
+                "addresses that `ulimit -v`, `ulimit -f` and charm.options.message_memory allow"
+            )
         fetch_add(&self.header.committed, size - touched)
         populate_pages(<char*>block + touched, size - touched)
         block.touched = size
@@ -265,6 +274,61 @@ cdef class Heap:
         self.detached = True
         for address, (copy, size) in self.copies.items():
             move_pages(<void*><size_t>copy, <void*><size_t>address, size)
+
+
+cdef Block* from_fresh_addresses(Heap heap, uint32_t size_class) noexcept:
+    cdef uint64_t top = load_relaxed(&heap.header.top)
+    while heap.first_free + top + capacity(size_class) <= heap.span:
+        if compare_exchange(&heap.header.top, &top, top + capacity(size_class)):
+            return <Block*>(heap.base + heap.first_free + top)
+    return NULL
+
+
+cdef Block* from_larger_block(Heap heap, uint32_t wanted) noexcept:
+    cdef int size_class
+    cdef Block* block
+    for size_class in range(max(<int>wanted, <int>SMALLEST_CLASS), CLASSES):
+        block = heap.pop(&heap.header.stacks[size_class].cold)
+        if block != NULL:
+            cut_up(heap, <char*>block + capacity(wanted), capacity(size_class) - capacity(wanted))
+            return block
+    return NULL
+
+
+cdef void cut_up(Heap heap, char* start, size_t size) noexcept:
+    """Make free blocks, as large as can be, of addresses that have no pages."""
+    cdef int size_class
+    for size_class in range(SMALLEST_CLASS, CLASSES):
+        if size & capacity(size_class):
+            heap.push(&heap.header.stacks[size_class].cold, <Block*>start)
+            start += capacity(size_class)
+
+
+cdef int join_free_blocks(Heap heap) except -1:
+    cdef size_t start, end
+    heap.share_last_freed()
+    heap.discard_older_than(<uint64_t>-1)
+    for start, end in take_free_ranges(heap):
+        cut_up(heap, heap.base + start, end - start)
+    return 0
+
+
+cdef list take_free_ranges(Heap heap):
+    cdef size_t start, room = heap.span - heap.first_free
+    cdef list ranges = [], pieces = [(heap.first_free + exchange(&heap.header.top, room), heap.span)]
+    cdef Block* block
+    cdef int size_class
+    for size_class in range(CLASSES):
+        block = heap.pop(&heap.header.stacks[size_class].cold)
+        while block != NULL:
+            start = <char*>block - heap.base
+            pieces.append((start, start + capacity(size_class)))
+            block = heap.pop(&heap.header.stacks[size_class].cold)
+    for start, end in sorted(pieces):
+        if ranges and ranges[len(ranges) - 1][1] == start:
+            start = ranges.pop()[0]
+        ranges.append((start, end))
+    return ranges
 
 
 cdef object heaps = WeakSet()

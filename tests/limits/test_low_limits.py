@@ -95,16 +95,11 @@ def test_a_job_that_does_not_fit_says_what_to_raise(limit, megabytes, advice):
     )
 
 
-@pytest.mark.parametrize(("first", "second"), [(3000, 3000), (MB, MB), (MB, 3000)])
+@pytest.mark.parametrize(("first", "second"), [(3000, 3000), (MB, MB), (MB, 3000), (3000, 4 * MB), (MB, 40 * MB)])
 def test_a_job_goes_on_after_a_flood_has_used_up_its_addresses(first, second):
     refusal, length = run_job(FLOOD, args=[first, second], through=after("ulimit -v 1000000"), env=ONE_THREAD).lines
     assert "ulimit -v" in refusal
     assert int(length) == second
-
-
-def test_addresses_are_not_reused_for_another_size_and_the_error_says_what_to_raise():
-    result = run_job(FLOOD, args=[3000, 4 * MB], through=after("ulimit -v 1000000"), env=ONE_THREAD, status=1)
-    assert_advice(result, "ulimit -v")
 
 
 def with_own_mounts(setup):

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from ends import HOSTS, LIMIT, PES, WIRES, on, processes, receive
@@ -188,6 +189,22 @@ def test_a_backlog_past_the_limit_is_refused_and_nothing_is_lost():
         assert accepted * len(frames[-1]) > 3_000_000
         assert all(receive(receiver) == (0, frames) for _ in range(accepted))
         assert receiver.receive_frames() is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_addresses_pass_from_one_size_to_another_and_no_two_packets_share_any(seed):
+    dice = random.Random(seed)
+    with patch("resource.getrlimit", lambda kind: (64 << 20, -1)):  # messages get a quarter of `ulimit -v`
+        sender, receiver, _ = shared_memory()
+    for addresses in dice.choices([64 << 10, 128 << 10, 512 << 10, 2 << 20], k=10):
+        sent = []
+        with pytest.raises(BacklogError, match="addresses"):
+            while True:
+                sender.send_frames([1], frames := [b"", dice.randbytes(8) * (addresses // 9)])
+                sent.append(frames)
+        assert len(sent) * addresses >= 12 << 20
+        assert [receive(receiver)[1] for _ in sent] == sent
+        receiver.heap.trim()
 
 
 def test_blocks_are_used_again_and_go_back_to_the_system_when_long_unused():
