@@ -18,6 +18,7 @@ from charmlike.runtime.codec.definitions cimport look_up
 from charmlike.runtime.codec.words cimport PyASCIIObject, new_text, read_ascii, read_name, sample_hash
 
 from pickle import loads
+from sys import intern
 
 
 cdef extern from "Python.h":
@@ -232,7 +233,12 @@ cdef object read_instance(Reader reader, Py_ssize_t number):
     instance = read_bare_instance(reader, number)
     cdef dict attributes = PyObject_GenericGetDict(instance, NULL)
     reader.cursor += 1
-    for _ in range(read_count(reader)):
+    cdef Py_ssize_t count = read_count(reader)
+    if count >= tags.LARGE_DICT:
+        for name, value in read_dict(reader, count, NOT_SHARED).items():
+            attributes[intern(name) if type(name) is str else name] = value
+        return instance
+    for _ in range(count):
         if takes(reader, tags.ASCII):
             size = read_count(reader)
             name = read_name(skip(reader, size), size)

@@ -13,6 +13,10 @@ cdef enum Kind:
 cdef class Shape:
     cdef Kind kind
     cdef tuple slots
+    cdef object cls
+    cdef bint is_registered  # with copyreg
+    cdef dict members  # of the class, which the kind depends on
+    cdef unsigned int version
 
 
 cdef Shape shape_of(object cls)

@@ -1,7 +1,7 @@
 """Which classes have instances too plain to need pickle, and what pickle would do with them."""
 
 cimport cython
-from cpython.object cimport Py_TPFLAGS_HEAPTYPE
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyObject
 
 from charmlike.runtime.codec.definitions cimport MOST_REMEMBERED
 
@@ -11,8 +11,15 @@ from collections import defaultdict
 from enum import Enum
 from types import MemberDescriptorType
 
+
+cdef extern from "Python.h":
+    ctypedef struct VersionedType "PyTypeObject":
+        unsigned int tp_version_tag  # 0 from a change to the class or a base, until a look-up gives it a new one
+    PyObject* _PyType_Lookup(VersionedType* cls, object name)
+
 cdef tuple PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs_ex__")
 cdef tuple STATE_HOOKS = ("__getstate__", "__setstate__")
+cdef tuple OTHER_HOOKS = ("__getnewargs__", "__getattr__", "__getattribute__", "__setattr__")
 cdef dict STANDARD_CLASSES = {
     "builtins": ("int", "range", "slice"),
     "collections": ("Counter", "OrderedDict", "defaultdict", "deque"),
@@ -21,6 +28,7 @@ cdef dict STANDARD_CLASSES = {
     "fractions": ("Fraction",),
     "pathlib": ("PosixPath", "PurePosixPath"),
 }
+cdef dict registered = copyreg.dispatch_table
 cdef dict shapes = {}
 
 
@@ -31,7 +39,9 @@ class Bare:
 @cython.final
 cdef class Shape:
     def __cinit__(self, cls):
-        if cls in copyreg.dispatch_table:
+        self.cls = cls
+        self.is_registered = cls in registered
+        if self.is_registered:
             self.kind = OPAQUE
         elif is_standard(cls):
             self.kind = STANDARD
@@ -46,15 +56,34 @@ cdef class Shape:
         else:
             self.slots = saved_slots(cls)
             self.kind = OPAQUE if self.slots is None else SLOTS
+        names = PICKLING_HOOKS + STATE_HOOKS + OTHER_HOOKS + (self.slots or ())
+        self.members = {name: member_of(cls, name) for name in names}
 
 
 cdef Shape shape_of(object cls):
     shape = shapes.get(cls)
-    if shape is None:
+    if shape is None or not still_fits(<Shape>shape, cls):
         if len(shapes) == MOST_REMEMBERED:
             shapes.clear()
         shape = shapes[cls] = Shape(cls)
     return <Shape>shape
+
+
+cdef bint still_fits(Shape shape, object cls) except -1:
+    """Most changes to a class, such as counting its instances, do not matter."""
+    if shape.cls is not cls or shape.is_registered != (cls in registered):
+        return False
+    if not shape.version or shape.version != (<VersionedType*>cls).tp_version_tag:
+        for name, member in shape.members.items():
+            if member_of(cls, name) is not member:
+                return False
+        shape.version = (<VersionedType*>cls).tp_version_tag
+    return True
+
+
+cdef object member_of(object cls, object name):
+    cdef PyObject* found = _PyType_Lookup(<VersionedType*>cls, name)
+    return None if found == NULL else <object>found
 
 
 cdef bint inherits(object cls, tuple names) except -1:

@@ -1,6 +1,7 @@
 """What arrives is what pickle would give."""
 
 import copy
+import copyreg
 import dataclasses
 import enum
 import gc
@@ -266,6 +267,39 @@ def test_slots_and_standard_classes_keep_what_pickle_keeps(codec):
     assert list(through(codec, ordered)) == ["b", "a"] and through(codec, tagged).tag == 7
     assert through(codec, Colour.MIXED) is Colour.MIXED
     assert through(codec, defaultdict(lambda: 5))["missing"] == 5
+
+
+@pytest.mark.parametrize("count", [254, 255, 256, 3000])
+def test_an_instance_may_have_many_attributes(codec, count):
+    node = Node()
+    vars(node).update({"é" * (number % 2) + "x" * (number % 60) + str(number): [number] for number in range(count)})
+    got, after = through(codec, (node, "after"))
+    assert (list(vars(got).items()), after) == (list(vars(node).items()), "after")
+    assert all(name is sys.intern("".join(name)) for name in vars(got) if name.isdigit())
+
+
+def reduce_to_text(_):
+    return str, ("reduced",)
+
+
+@pytest.mark.parametrize("make", [Box, Slotted, Hidden, lambda inside: Pair(inside, 0)])
+@pytest.mark.parametrize("change", ["copyreg", "__reduce__", "__reduce_ex__"])
+def test_a_way_to_pickle_counts_from_when_it_is_given_until_it_is_taken_away(codec, monkeypatch, make, change):
+    value = make(1)
+    assert through(codec, value) == value
+    if change == "copyreg":
+        monkeypatch.setitem(copyreg.dispatch_table, type(value), reduce_to_text)
+    else:
+        monkeypatch.setattr(type(value), change, lambda *_: reduce_to_text(_), raising=False)
+    assert through(codec, value) == "reduced"
+    monkeypatch.undo()
+    assert through(codec, value) == value
+
+
+def test_a_change_to_a_base_class_counts_too(codec, monkeypatch):
+    assert through(codec, Hidden(1)).inside == 1
+    monkeypatch.setattr(Slotted, "__getstate__", lambda _: (None, {"inside": 2}), raising=False)
+    assert through(codec, Hidden(1)).inside == 2
 
 
 def test_an_instance_and_its_own_dict_share_their_values(codec):
