@@ -4,9 +4,11 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from charmlike.runtime.chares.element cimport Call, Holding
+from charmlike.runtime.codec.codec cimport is_atom
 from charmlike.runtime.scheduler.scheduler cimport Scheduler
 from charmlike.runtime.scheduler.tasks cimport Activation, Task
 
+import sys
 from collections import deque
 
 from charmlike.runtime.chares.element import hold_calls_with
@@ -35,7 +37,7 @@ cdef class HeldCalls(Holding):
         cdef Py_ssize_t at = position, positional = len(call.args) - len(call.keywords or ())
         if attribute is not None and at >= positional:
             at = positional + call.keywords.index(parameter) if parameter in (call.keywords or ()) else -1
-        if attribute is None or at < 0 or not is_hashable(call.args[at]):
+        if attribute is None or at < 0 or not can_be_looked_up(call.args[at]):
             self.others.append(call)
             return 0
         cdef dict queues = self.by_value.setdefault(attribute, {})
@@ -124,7 +126,7 @@ cdef object current_value(object chare, str attribute):
         value = getattr(chare, attribute)
     except Exception:
         return UNKNOWN
-    return value if is_hashable(value) else UNKNOWN
+    return value if can_be_looked_up(value) else UNKNOWN
 
 
 cdef Call first_to_go(object calls, Call rival):
@@ -140,13 +142,27 @@ cdef Call first_to_go(object calls, Call rival):
     return None
 
 
-cdef bint is_hashable(object value) except -1:
-    if type(value) is not int:
-        try:
-            hash(value)
-        except TypeError:
-            return False
-    return True
+cdef bint can_be_looked_up(object value) except -1:
+    if is_atom(value):
+        return True
+    try:
+        hash(value)
+    except (TypeError, ValueError):
+        return False
+    return not converts_to_compare(value)
+
+
+cdef bint converts_to_compare(object value) except -1:
+    """Then an equal value may have another hash, as with `np.float32(0.1) == 0.1`."""
+    if isinstance(value, tuple):
+        for item in value:
+            if not is_atom(item) and converts_to_compare(item):
+                return True
+        return False
+    numpy = sys.modules.get("numpy")
+    if numpy is None or isinstance(value, (float, complex)):
+        return False
+    return isinstance(value, (numpy.inexact, numpy.datetime64, numpy.timedelta64))
 
 
 cdef int wait_until(Element element, str text, dict names) except -1:
