@@ -127,14 +127,16 @@ cdef class Combiner(Encodable):
         return total or more if self.operation == LOGICAL_OR else total != more
 
     cdef object combine_arrays(self, object total, object more):
-        if self.function is not None and are_alike(total, more):
-            added = self.operation == SUM and add_in_place(total, more)
-            return total if added else self.function(total, more, out=total)
-        self.check_shapes(total, more)
+        cdef bint alike = are_alike(total, more)
+        if alike and self.operation == SUM and add_in_place(total, more):
+            return total
         numpy = modules["numpy"]
+        if not alike:
+            self.check_shapes(total, more)
+            alike = type(total) is numpy.ndarray and type(more) is type(total) and total.dtype == more.dtype
         if self.function is None:
             self.function = getattr(numpy, UFUNCS[<int>self.operation])
-        if type(total) is numpy.ndarray and type(more) is type(total) and total.dtype == more.dtype:
+        if alike and total.dtype.kind not in "SU":  # a sum of text needs more room
             return self.function(total, more, out=total)
         return numpy.asanyarray(self.function(total, more))
 

@@ -214,6 +214,14 @@ def test_one_array_can_be_filled_anew_for_each_contribution(pes, name):
         assert np.array_equal(total.get(), NUMPY[name].reduce([np.arange(300) % n + number for n in range(2, 13)]))
 
 
+@pytest.mark.parametrize("kind", ["U", "S"])
+def test_a_sum_of_arrays_of_text_is_not_cut_short(pes, kind):
+    def join(self):
+        return self.allreduce(np.array(["a", "b"], kind), Reducer.sum).get()
+
+    assert results(Array(Worker, 4), join)[-1].astype("U").tolist() == ["aaaa", "bbbb"]
+
+
 def test_each_member_gets_its_own_result(pes):
     def spoil(self):
         total = self.allreduce(np.ones(2), Reducer.sum).get()
