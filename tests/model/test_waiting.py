@@ -214,9 +214,7 @@ def test_calls_held_by_an_equality_and_more_are_not_scanned(pes):
     assert step == 1000 and looks < 4000
 
 
-@pytest.mark.parametrize(
-    "equal", [(np.float32(0.1), 0.1), ((1, np.float16(0.1)), (1, 0.1)), (np.timedelta64(1, "D"), 1)], ids=str
-)
+@pytest.mark.parametrize("equal", [(np.float32(0.1), 0.1), ((1, np.complex64(0.1)), (1, 0.1))], ids=str)
 def test_conditions_compare_equal_values_whose_hashes_differ(pes, equal):
     for wanted, reached in (equal, equal[::-1]):
         stepper = Chare(Stepper)

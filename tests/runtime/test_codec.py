@@ -193,7 +193,7 @@ def test_words_that_differ_in_one_character_are_not_confused(codec):
 
 def test_the_names_of_attributes_arrive_interned(codec):
     node = Node()
-    vars(node).update({"".join(["x", "y" * size]): size for size in (1, 9, 30)})
+    node.__dict__ = {"".join(["x", "y" * size]): size for size in (1, 9, 30)}  # not keys that the class shares
     through(codec, list(vars(node)))
     assert all(name is sys.intern("".join(name)) for name in vars(through(codec, node)))
 
@@ -272,7 +272,7 @@ def test_slots_and_standard_classes_keep_what_pickle_keeps(codec):
 @pytest.mark.parametrize("count", [254, 255, 256, 3000])
 def test_an_instance_may_have_many_attributes(codec, count):
     node = Node()
-    vars(node).update({"é" * (number % 2) + "x" * (number % 60) + str(number): [number] for number in range(count)})
+    node.__dict__ = {"é" * (number % 2) + "x" * (number % 60) + str(number): [number] for number in range(count)}
     got, after = through(codec, (node, "after"))
     assert (list(vars(got).items()), after) == (list(vars(node).items()), "after")
     assert all(name is sys.intern("".join(name)) for name in vars(got) if name.isdigit())
