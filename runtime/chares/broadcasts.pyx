@@ -96,8 +96,13 @@ cdef class Results(Tally):
     cdef list keys  # None if the caller wants only to know that all have finished
     cdef list results
     cdef object error
+    cdef object unread_key
 
     cdef int add(self, object key, object result, bint failed) except -1:
+        # The others may wait for ever for the one that failed, and then the job must show why.
+        if failed and self.missing > 1 and self.unread_key is None:
+            self.unread_key = self.futures.post.new_id()
+            self.futures.unread[self.unread_key] = self.futures.post.codec.capture(result)
         if self.keys is not None:
             # The last result is sent at once; an earlier one could change first.
             self.results.append(self.futures.post.codec.capture(result) if self.missing > 1 else result)
@@ -115,6 +120,8 @@ cdef class Results(Tally):
         self.missing -= 1
         if not self.missing:
             self.futures.send(self.reply, self.error if self.keys is None else (self.keys, self.results), ENDS_LOAN)
+            if self.unread_key is not None:
+                self.futures.unread.pop(self.unread_key, None)
         return 0
 
 

@@ -194,6 +194,17 @@ cdef class Future(Loan):
 cdef class Gathering(Future):
     """The future of a broadcast. Each PE sends its members' keys and results, or else an exception or None."""
 
+    cdef int deliver(self, object value) except -1:
+        # An exception counts as unread from its arrival, since it may be why the other parts never come.
+        if type(value) is tuple and self.unread is None:
+            for result in <list>(<tuple>value)[1]:
+                if isinstance(result, Exception) and was_raised(result):
+                    self.unread = Unread(self.futures, result)
+                    break
+        elif self.unread is not None and self.error is None and isinstance(value, Exception):
+            (<Unread>self.unread).dismiss()  # `get` will raise this one in place of the results
+        return Future.deliver(self, value)
+
     cdef int conclude(self) except -1:
         cdef list keys = [], results = []
         parts, self.value, self.several = self.value, None, False
@@ -205,10 +216,6 @@ cdef class Gathering(Future):
         if keys != sorted(keys):
             results = [results[at] for at in sorted(range(len(keys)), key=keys.__getitem__)]
         self.value = results
-        for result in results:
-            if isinstance(result, Exception) and was_raised(result):
-                self.unread = Unread(self.futures, result)
-                break
         return 0
 
 

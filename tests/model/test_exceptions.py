@@ -4,7 +4,7 @@ import re
 import threading
 
 import pytest
-from model.common import Worker, last_pe, results
+from model.common import Worker, last_pe, on_pes, results
 
 from charmlike import Array, Chare, CharmlikeError, Future, Group, charm
 
@@ -84,6 +84,18 @@ def test_a_broadcast_with_ret_lists_the_exceptions(pes):
     assert list(map(repr, got)) == ["'fine'", "KeyError(1)", "'fine'", "KeyError(3)"]
 
 
+@on_pes(2)
+def test_an_unreadable_result_takes_the_place_of_a_broadcasts_exceptions(pes):
+    def answer(self):
+        if self.thisIndex == 0:
+            raise KeyError
+        charm.waitQD()
+        return Poison()
+
+    with pytest.raises(ValueError, match="not a number"):
+        Group(Worker).do(answer, ret=True).get()
+
+
 def test_a_returned_exception_is_raised(pes):
     with pytest.raises(KeyError):
         Chare(Worker).echo(KeyError(), ret=True).get()
@@ -127,6 +139,9 @@ FAILING = """
             fault()
         def add(self):
             self.reduce(Future(), 1, Reducer.fault)
+        @coro
+        def meet(self, absent):
+            fault() if self.thisIndex in absent else self.allreduce().get()
 
     def main(args):
         cells = Array(Cell, (2, 3))
@@ -149,6 +164,10 @@ FAILING = """
         ("cells[1, 2].work(ret=True)", r"(?s)nobody read.*Raised in Cell\[1, 2\]\.work on PE 2"),
         ("cells.work(ret=True)", r"nobody read"),
         ("kept = cells.work(awaitable=True); charm.waitQD(); exit()", r"nobody read"),
+        # The others wait for those that failed, so the broadcast never ends.
+        ("cells.meet([(1, 2)], awaitable=True).get()", r"Raised in Cell\[1, 2\]\.meet on PE 2"),
+        ("cells.meet([(1, 2)], ret=True).get()", r"Raised in Cell\[1, 2\]\.meet on PE 2"),
+        ("cells.meet([(1, 1), (1, 2)], ret=True).get()", r"Raised in Cell\[1, 1\]\.meet on PE 2"),
     ],
 )
 def test_an_error_ends_the_job_with_one_report_of_the_users_frames(jobs, statement, place):
