@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.profile.driver import Driver
 from charmlike.runtime.profile.recorder import Recorder
 from charmlike.viz import client
@@ -128,7 +129,7 @@ def judge(what: str, figure: float, limit: float, unit: str) -> bool:
 
 
 def recorder() -> bool:
-    driver, count = Driver(Recorder(os.memfd_create("page"), 0, 2)), 1_000_000
+    driver, count = Driver(Recorder(anonymous_file("page"), 0, 2)), 1_000_000
     whole, clock = [], []
     for _ in range(30):
         began = time.perf_counter_ns()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cloudpickle
 
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.job import Layout
 from charmlike.runtime.transport import connecting
 
@@ -73,7 +74,7 @@ class Processes:
 
         keys = zmq.curve_keypair()
         with ExitStack() as stack:
-            heaps = [stack.enter_context(os.fdopen(os.memfd_create("heap"), "rb")) for _ in HOSTS]
+            heaps = [stack.enter_context(os.fdopen(anonymous_file("heap"), "rb")) for _ in HOSTS]
             for host, pes in enumerate(HOSTS):
                 for pe in pes:
                     heap = f"/proc/{os.getpid()}/fd/{heaps[host].fileno()}"

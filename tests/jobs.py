@@ -15,6 +15,8 @@ from typing import NamedTuple
 import psutil
 import pytest
 
+from charmlike.launch.linux import anonymous_file
+
 CHARMLIKE = [sys.executable, "-m", "charmlike"]
 # Whether the kernel says how a process ended after its parent, such as mpiexec, has reaped it.
 TELLS_OF_REAPED = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
@@ -52,7 +54,7 @@ class Job:
     def __init__(self, command, folder, stdin=None, env=None, **popen_options):
         self.folder = Path(folder)
         self._mark = uuid.uuid4().hex
-        self._files = [os.memfd_create(name) for name in ("stdin", "stdout", "stderr")]
+        self._files = [anonymous_file(name) for name in ("stdin", "stdout", "stderr")]
         if isinstance(stdin, str | bytes):
             os.pwrite(self._files[0], os.fsencode(stdin), 0)
             stdin = None

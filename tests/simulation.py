@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from greenlet import getcurrent, greenlet
 
 from charmlike import balancing, charm
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.job import Layout
 from charmlike.runtime.pe import Pe, activate
 from charmlike.runtime.profile.recorder import Recorder
@@ -34,7 +35,7 @@ class Network:
         self.transports, self.pes = [], []
         hosts = tuple((pe,) for pe in range(pes))
         for number in range(pes):
-            heap, page = os.memfd_create("heap"), os.memfd_create("page")
+            heap, page = anonymous_file("heap"), anonymous_file("page")
             link = SimpleNamespace(send=lambda target, frames, source=number: self.send(source, target, frames))
             transport = SimulatedTransport(heap, number, pes, (number,), MEMORY, link)
             transport.network = self

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 _LINE_BUFFERED = 1
+_CLOSE_ON_EXEC = 1
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # system calls, on every processor
 _ADDRESSES = slice(23, 26)  # in a process's status: of its code and its stack
 _EXIT_CODE = 49  # likewise
 _PIDFD_GET_INFO = 0xC040FF0B
@@ -16,20 +18,24 @@ _PIDFD_INFO_EXIT = 8
 _PIDFD_INFO = struct.Struct("=Q52xi")  # which facts are wanted or given, and the exit code
 
 
-def _prctl(option: int, value: int) -> None:
+def _libc(function: str, *args: int | bytes) -> int:
+    """Python from conda lacks os.memfd_create and the pidfd functions, as it is built for an old C library."""
     import ctypes
 
-    if ctypes.CDLL(None, use_errno=True).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
+    words = [ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args]
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
+    if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def adopt_orphans() -> None:
     """Make this process the parent of any descendant whose own parent ends, so that none can slip away."""
-    _prctl(_SET_CHILD_SUBREAPER, 1)
+    _libc("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def signal_when_orphaned(parent: int, number: int) -> None:
-    _prctl(_SET_PARENT_DEATH_SIGNAL, number)
+    _libc("prctl", _SET_PARENT_DEATH_SIGNAL, number, 0, 0, 0)
     if os.getppid() != parent:  # the kernel sends nothing for a parent that has already gone
         os.kill(os.getpid(), number)
 
@@ -52,7 +58,16 @@ def closings(but: int | None) -> list[tuple[int, int]]:
 
 
 def anonymous_file(purpose: str) -> int:
-    return os.memfd_create(f"charmlike-{purpose}")
+    return _libc("memfd_create", f"charmlike-{purpose}".encode(), _CLOSE_ON_EXEC)
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that stands for this very process, and is readable once it has ended."""
+    return _libc("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def signal_process(pidfd: int, number: int) -> None:
+    _libc("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
 
 
 def abstract_address(name: str) -> str:

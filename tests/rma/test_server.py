@@ -1,7 +1,6 @@
 """The agent's checks, which must hold whatever an origin believes."""
 
 import marshal
-import os
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import zmq
 from jobs import wait_until
 
 from charmlike.launch import rma_server
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.errors import WindowError
 from charmlike.runtime.rma.over_zmq import GET, PUT, SUM, SWAP_IF, UPDATE, Connection
 from charmlike.runtime.rma.pages import Mapping
@@ -19,7 +19,7 @@ SEAL, FIRST, COUNT = 77, 8, 4
 
 @pytest.fixture(scope="module")
 def served():
-    store, keys, size = Store(os.memfd_create("windows"), 0), zmq.curve_keypair(), whole_pages(1)
+    store, keys, size = Store(anonymous_file("windows"), 0), zmq.curve_keypair(), whole_pages(1)
     record = store.reserve(size)
     words = np.frombuffer(Mapping(store.fd, record, size), np.int64)
     EXTENT.pack_into(words, 0, SEAL, record + 8 * FIRST, 8 * COUNT, 0)

@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from charmlike import ArgumentError
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.codec.codec import Codec
 from charmlike.runtime.table import IdTable
 from charmlike.runtime.transport.heap import Heap
@@ -74,7 +75,7 @@ class Node:
 
 @pytest.fixture(scope="module")
 def codec():
-    with os.fdopen(os.memfd_create("heap"), "rb") as file:
+    with os.fdopen(anonymous_file("heap"), "rb") as file:
         return Codec(Heap(file.fileno(), 1 << 30, 1, 0))
 
 

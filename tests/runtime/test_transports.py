@@ -12,19 +12,20 @@ import pytest
 from ends import HOSTS, LIMIT, PES, WIRES, on, processes, receive
 
 from charmlike import BacklogError
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.transport.linked import LinkedTransport
 from charmlike.runtime.transport.shm import ShmTransport
 
 
 def shared_memory(limit=LIMIT):
-    with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+    with os.fdopen(anonymous_file("heap"), "rb") as heap:
         return [ShmTransport(heap.fileno(), pe, PES, range(PES), limit) for pe in range(PES)]
 
 
 def simulated():
     ends = []
     for host in HOSTS:
-        with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+        with os.fdopen(anonymous_file("heap"), "rb") as heap:
             for pe in host:
                 link = SimpleNamespace(send=lambda target, frames, source=pe: ends[target].arrive(source, frames))
                 ends.append(LinkedTransport(heap.fileno(), pe, PES, host, LIMIT, link))
@@ -157,7 +158,7 @@ def test_an_alert_is_seen_once(ends):
 
 def test_processes_can_send_to_one_inbox_at_once():
     count = 30_000
-    with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+    with os.fdopen(anonymous_file("heap"), "rb") as heap:
         children = []
         for pe in (1, 2):
             if (pid := os.fork()) == 0:

@@ -15,6 +15,7 @@ from ends import LIMIT, WIRES, call_method, processes, receive
 from jobs import needs, wait_until
 
 from charmlike import BacklogError, CharmlikeError, LinkError
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.transport.network import NetworkTransport
 from charmlike.runtime.transport.sockets import Sockets
 from charmlike.runtime.transport.zeromq import ZmqWire
@@ -180,7 +181,7 @@ def zeromq():
             endpoints = reroute([each.endpoint for each in sockets])
             ends = []
             for pe in range(pes):
-                with os.fdopen(os.memfd_create("heap"), "rb") as heap:
+                with os.fdopen(anonymous_file("heap"), "rb") as heap:
 
                     def make_wire(heap, pe=pe):
                         return ZmqWire(heap, pe, sockets[pe], endpoints, **options)

@@ -3,6 +3,7 @@
 import os
 import time
 
+from charmlike.launch.linux import anonymous_file
 from charmlike.runtime.profile.driver import Driver
 from charmlike.runtime.profile.recorder import Recorder
 from charmlike.viz.filters import Filters
@@ -21,7 +22,7 @@ def spin(seconds):
 class Host:
     def __init__(self, pes=1, job_id="1"):
         self.job = JobInfo(job_id, ["app.py"], (tuple(range(pes)),), pes)
-        self.pages = {pe: os.memfd_create("page") for pe in range(pes)}
+        self.pages = {pe: anonymous_file("page") for pe in range(pes)}
         self.recorders = [Recorder(fd, pe, pes) for pe, fd in self.pages.items()]
         self.drivers = [Driver(recorder) for recorder in self.recorders]
         self.names = Names()

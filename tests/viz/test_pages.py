@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from pages import Host, spin
 
+from charmlike.launch.linux import anonymous_file
 from charmlike.viz.filters import Filters
 from charmlike.viz.frame import UNKNOWN, Names, gather
 from charmlike.viz.job import JobInfo
@@ -204,7 +205,7 @@ def test_marks_survive_the_ring_going_round(host):
 
 
 def test_a_writer_in_another_process_that_starts_late_is_stopped_and_killed():
-    page, names, job = os.memfd_create("page"), Names(), JobInfo("1", [], ((0,),), 1)
+    page, names, job = anonymous_file("page"), Names(), JobInfo("1", [], ((0,),), 1)
     sampler, frames, chance = Sampler(job, {0: page}, names, Filters(), None), [], random.Random(2)
     source = f"""
 from charmlike.runtime.profile.driver import Driver

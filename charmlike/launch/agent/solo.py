@@ -10,7 +10,7 @@ from charmlike.launch.timing import MONITOR_DELAY
 
 def main(pe: int, profile: int, stack: int, command: list[str]) -> None:
     try:
-        ended = os.pidfd_open(pe)
+        ended = linux.open_process(pe)
         if os.getppid() == pe and not select.select([ended], [], [], MONITOR_DELAY)[0]:
             _monitor(pe, ended, profile, stack, command)
     except ProcessLookupError:

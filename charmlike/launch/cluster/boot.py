@@ -3,6 +3,7 @@
 It starts Python afresh in the job's folder and environment, since PYTHONPATH and the like are read only at the start.
 """
 
+import ctypes
 import json
 import os
 import shutil
@@ -23,7 +24,7 @@ def boot(name: str) -> NoReturn:
         os.chdir(folder)
     except OSError as error:
         refuse(f"cannot enter the folder {folder}: {error.strerror}")
-    orders = os.memfd_create("charmlike-orders", 0)
+    orders = ctypes.CDLL(None).memfd_create(b"charmlike-orders", 0)  # Python from conda lacks os.memfd_create
     with open(orders, "w", closefd=False) as file:
         file.write(text)
     command = [python, "-P", "-m", fields["module"], name, str(orders)]

@@ -72,7 +72,7 @@ class Starter:
         if process.stdout:
             os.set_blocking(process.stdout.fileno(), False)
             loop.add_reader(process.stdout.fileno(), self._read)
-        ended = os.pidfd_open(process.pid)
+        ended = linux.open_process(process.pid)
         await ready(ended)
         os.close(ended)
         feeding.cancel()

@@ -47,7 +47,7 @@ async def _be_agent(
     living = {}
     for pe, pid in pids.items():
         with suppress(ProcessLookupError):
-            living[pe] = os.pidfd_open(pid)
+            living[pe] = linux.open_process(pid)
     agent.follow_guests(pids, living)
     asyncio.get_running_loop().add_signal_handler(wire.INTERRUPT, agent.interrupt)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {wire.INTERRUPT})
@@ -65,7 +65,7 @@ def _see_off(pes: list[int], patience: float) -> None:
         ended.register(pe, select.POLLIN)
         if not ended.poll(max(0, deadline - time.monotonic()) * 1000):
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pe, signal.SIGKILL)
+                linux.signal_process(pe, signal.SIGKILL)
 
 
 if __name__ == "__main__":
