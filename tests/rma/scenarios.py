@@ -7,6 +7,7 @@ import json
 import os
 import time
 import traceback
+import warnings
 from random import Random
 
 import numpy as np
@@ -620,6 +621,7 @@ def a_forked_child_is_harmless(self):
     with Window.allocate(self, 100) as allocated, Window.create(self, array) as created:
         near = [allocated.view(pe) for pe in charm.getHostPes(charm.myHost())]
         reader, writer = os.pipe()
+        warnings.filterwarnings("ignore", ".* is multi-threaded")  # as a PE is, between hosts
         if not (child := os.fork()):
             status = 1
             try:
