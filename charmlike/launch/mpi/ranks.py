@@ -53,7 +53,7 @@ def enrol(copy: copies.Copy) -> None:
         if pe == host[0]:
             cores = bind or sorted(set().union(*(ranks[member].cores for member in host)))
             agent = _spawn_agent(ranks[pe].agent, {member: ranks[member].pid for member in host}, cores, text)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # of any kind, or the others would wait for this rank for ever
         print(f"charmlike: cannot start on host {ranks[pe].name}: {error}", file=sys.stderr, flush=True)
         world.Abort(FAILED)
     agent = world.allgather(agent)[host[0]]  # and now every agent's socket is there
@@ -144,7 +144,7 @@ def _spawn(*request: object, inherited: int | None = None) -> tuple[int, socket.
                 *([] if inherited is None else [(os.POSIX_SPAWN_DUP2, inherited, inherited)]),
                 *linux.closings(but=inherited),  # MPI's own, whose closing tells mpiexec that this rank has gone
             ],
-            setsid=True,
+            setpgroup=0,  # Python from conda refuses setsid
             setsigmask={wire.INTERRUPT},  # until it has a handler
         )
     wire.send(ours, *request)

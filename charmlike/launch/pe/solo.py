@@ -68,5 +68,5 @@ def _spawn_agent(profile: int, stack: int) -> int:
             (os.POSIX_SPAWN_DUP2, profile, profile),  # onto itself: this only clears close-on-exec
             (os.POSIX_SPAWN_DUP2, stack, stack),
         ],
-        setsid=True,
+        setpgroup=0,  # Python from conda refuses setsid
     )
