@@ -20,10 +20,12 @@ test: build
 # A copy of the tree is built, so the ordinary extensions stay as they are. Each process writes what it finds to a
 # file, since a test may expect a job to fail. Python itself leaks at exit, and the tests of memory would count the
 # sanitizer's quarantine. Stack variables are not checked, as greenlet copies whole stacks, red zones included.
+# The browser does not start under a sanitizer.
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined
-SANITIZE_TESTS ?= tests/runtime tests/model tests/balance tests/test_pool.py \
-	--ignore tests/runtime/test_interleavings.py --ignore tests/model/test_memory.py -k "not gib"
+SANITIZE_TESTS ?= tests/runtime tests/model tests/balance tests/rma tests/lb tests/viz tests/test_pool.py \
+	tests/test_apps.py --ignore tests/runtime/test_interleavings.py --ignore tests/model/test_memory.py \
+	--ignore tests/viz/test_viewer.py -k "not gib"
 
 sanitize: build
 	mkdir -p $(SANITIZED) && rm -f $(SANITIZED)/finding.*
@@ -32,7 +34,7 @@ sanitize: build
 		$(CURDIR)/$(BIN)/python setup.py --quiet build_ext --inplace
 	cd $(SANITIZED) && PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$(SANITIZED)/finding \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:log_path=$(SANITIZED)/finding:suppressions=$(CURDIR)/tests/sanitizer.supp \
 		UBSAN_OPTIONS=print_stacktrace=1:log_path=$(SANITIZED)/finding \
 		$(CURDIR)/$(BIN)/python -m pytest $(SANITIZE_TESTS); \
 		status=$$?; ! grep -s "" finding.* && exit $$status
