@@ -88,7 +88,7 @@ class Job:
     def processes(self):
         """Every living process that the command started, directly or not."""
         found = []
-        for process in psutil.process_iter():
+        for process in psutil.process_iter(["cmdline", "status"]):
             with suppress(psutil.Error, OSError):
                 if process.environ().get(_MARK) == self._mark:
                     found.append(process)
@@ -100,7 +100,10 @@ class Job:
             status = self.process.wait(timeout)
         except subprocess.TimeoutExpired:
             pytest.fail(f"the job still ran after {timeout} s:\n{self.stdout[-4000:]}{self.stderr[-4000:]}")
-        wait_until(lambda: not self.processes(), linger, "the job's processes to go")
+        deadline = time.monotonic() + linger
+        while left := self.processes():
+            assert time.monotonic() < deadline, f"still there after {linger} s: {[one.info for one in left]}"
+            time.sleep(0.01)
         return Result(status, self.stdout, self.stderr)
 
     def close(self):

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -127,6 +128,19 @@ def test_the_signal_that_killed_a_rank_is_named(mpi):
         ends.add((1, "died"))
     [how] = re.findall(r"charmlike: PE 1 \(.*?\) (died|was killed by \w+)", result.stderr)
     assert (result.status, how) in ends
+
+
+def test_the_dead_of_each_host_are_named_as_either_may_have_been_first(mpis):
+    with start_job(CHATTER, 2, HOSTS, env=mpis("mpich").env) as job:
+        job.wait_for("running")
+        job.process.send_signal(signal.SIGSTOP)  # so that neither host hears of the other's loss first
+        for pe in (1, 0):
+            with suppress(ProcessLookupError):  # mpiexec was quicker
+                os.kill(pid_of(job, pe), signal.SIGKILL)
+        job.process.send_signal(signal.SIGCONT)
+        report = job.finish(linger=10).stderr
+    assert sorted(re.findall(r"charmlike: PE (\d) \(.*?\) (?:died|was killed by SIGKILL)", report)) == ["0", "1"]
+    assert report.count("the cause may also be") == 1
 
 
 def test_copies_that_cannot_join_say_why(mpis):

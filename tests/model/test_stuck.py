@@ -111,9 +111,11 @@ def test_an_interrupt_shows_the_same_picture(jobs, size):
 def test_a_dead_pe_is_named_with_its_signal(jobs):
     statement = "charm.thisProxy[1].exec('import os; os.kill(os.getpid(), 9)'); Future().get()"
     source = PROGRAM.format(statement).replace("charm.start", "charm.options.remote_exec = True; charm.start")
-    status, _, report = jobs.run(source, status=None)
-    [how] = re.findall(r"PE 1 .*?(died|SIGKILL)", report)
-    may_be_unknown = jobs.options.get("transport") == "mpi" and not TELLS_OF_REAPED
+    on_mpi = jobs.options.get("transport") == "mpi"
+    status, _, report = jobs.run(source, status=None, linger=10 * on_mpi)  # mpiexec does not wait for a rank's agent
+    assert len(hows := re.findall(r"PE 1 .*?(died|SIGKILL)", report)) == 1, report
+    how = hows[0]
+    may_be_unknown = on_mpi and not TELLS_OF_REAPED
     assert (status, how) == (137, "SIGKILL") or (may_be_unknown and (status, how) == (1, "died"))
 
 

@@ -32,6 +32,8 @@ _TIME_TO_ABORT = 5.0  # Open MPI's mpiexec crashes on a signal that comes while 
 _TIME_FOR_PICTURE = 5.0
 # When a PE dies, others may report their lost connection to it before its own agent reports the cause.
 _TIME_FOR_CAUSE = 0.3
+_MOST_SUSPECTS = 4
+_ANY_OF_THESE = "charmlike: MPI kills the other ranks once one has died; the cause may also be one of these:"
 
 
 class Head(Overseer):
@@ -66,6 +68,7 @@ class Head(Overseer):
         self._offers: dict[int, bytes] = {}
         self._unacknowledged: dict[tuple[int, int], int] = {}
         self._unreported: str | None = None
+        self._suspects = 1  # hosts whose dead PE has been named, once there is one
         self._starters: list[Starter] = []
         self._anyone_joined = False
         self._hub = Hub(self._endpoints(), self._on_host, self._on_silence)
@@ -187,7 +190,7 @@ class Head(Overseer):
                     self._hub.send_all("exchanged", [self._offers[pe] for pe in range(len(self._offers))])
                     self._offers = {}
             case "outcome" if not (self._cut_short and self._outcome):
-                self._decide(Outcome(*details))
+                self._on_outcome(Outcome(*details))
             case "abort" if self._outcome:
                 self._abort(self._outcome)
             case "interrupt":
@@ -245,6 +248,14 @@ class Head(Overseer):
         self._announce_news()
 
     # Ending
+
+    def _on_outcome(self, outcome: Outcome) -> None:
+        if not (self._transport == "mpi" and outcome.died and self._outcome and self._outcome.died):
+            self._decide(outcome)
+        elif self._suspects < _MOST_SUSPECTS:  # one host's news can overtake another's
+            self._suspects += 1
+            lines = [self._unreported, _ANY_OF_THESE if self._suspects == 2 else None, outcome.report]
+            self._report(outcome._replace(report="\n".join(filter(None, lines))))
 
     def _report(self, outcome: Outcome) -> None:
         self._unreported = outcome.report if self._prints_report else None
