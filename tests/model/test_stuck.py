@@ -113,10 +113,9 @@ def test_a_dead_pe_is_named_with_its_signal(jobs):
     source = PROGRAM.format(statement).replace("charm.start", "charm.options.remote_exec = True; charm.start")
     on_mpi = jobs.options.get("transport") == "mpi"
     status, _, report = jobs.run(source, status=None, linger=10 * on_mpi)  # mpiexec does not wait for a rank's agent
-    assert len(hows := re.findall(r"PE 1 .*?(died|SIGKILL)", report)) == 1, report
-    how = hows[0]
+    how = " ".join(re.findall(r"PE 1 .*?(died|SIGKILL)", report))
     may_be_unknown = on_mpi and not TELLS_OF_REAPED
-    assert (status, how) == (137, "SIGKILL") or (may_be_unknown and (status, how) == (1, "died"))
+    assert (status, how) == (137, "SIGKILL") or (may_be_unknown and (status, how) == (1, "died")), report
 
 
 def test_a_job_that_something_will_wake_is_left_alone(jobs):

@@ -250,7 +250,8 @@ class Head(Overseer):
     # Ending
 
     def _on_outcome(self, outcome: Outcome) -> None:
-        if not (self._transport == "mpi" and outcome.died and self._outcome and self._outcome.died):
+        is_death = outcome.died or outcome.status > status_after(0)  # its host may have been told to end by then
+        if not (self._transport == "mpi" and is_death and outcome.report and self._outcome and self._outcome.died):
             self._decide(outcome)
         elif self._suspects < _MOST_SUSPECTS:  # one host's news can overtake another's
             self._suspects += 1
