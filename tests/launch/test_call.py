@@ -140,6 +140,16 @@ def test_what_cannot_be_pickled_is_named():
         charmlike.run(lambda: (n for n in []))
 
 
+def test_the_callers_charm_options_hold_in_the_job(monkeypatch):
+    monkeypatch.setattr(charm.options, "remote_exec", True)
+    monkeypatch.setattr(charm.options, "message_memory", 2**26)
+
+    def main():
+        return charm.thisProxy[1].eval("6 * 7", ret=True).get(), charm.options.message_memory
+
+    assert charmlike.run(main, pes=2) == (42, 2**26)
+
+
 def test_options():
     assert charmlike.run(lambda: sys.argv[1:], LBPeriod=2, LBOff=True, view=False) == ["+LBPeriod", "2", "+LBOff"]
     with pytest.raises(CharmlikeError, match="time limit"):

@@ -15,8 +15,9 @@ from charmlike.runtime.reductions.reducers import install_reducers
 def serve(request: int, reply: int) -> None:
     # Opened afresh, since the PEs share the inherited descriptor's position.
     with open(f"/proc/self/fd/{request}", "rb") as file:
-        (main, args, reducers), definitions = shipping.receive(file)
+        (main, args, reducers, options), definitions = shipping.receive(file)
     install_reducers(reducers)
+    vars(charm.options).update(options)
 
     def entry(_: list[str]) -> None:
         value = main(*args)

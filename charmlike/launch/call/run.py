@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable
 from typing import IO, Any, TypeVar, cast
 
+from charmlike.charm import charm
 from charmlike.launch import linux, plan
 from charmlike.launch.call import shipping
 from charmlike.launch.call.child_launcher import run_launcher
@@ -48,7 +49,7 @@ def run(main: Callable[..., T], /, *args: Any, pes: int | None = None, **options
             raise UsageError(copies.refusal("a program that calls charmlike.run", "local=True"))
         copies.stand_alone()
         try:
-            definitions = shipping.send(request, (main, args, custom_reducers()))
+            definitions = shipping.send(request, (main, args, custom_reducers(), vars(charm.options)))
         except (pickle.PicklingError, TypeError) as error:
             error.add_note(f"charmlike.run sends {name}, its arguments and the globals that it uses to other processes")
             raise
