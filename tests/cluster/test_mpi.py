@@ -139,7 +139,9 @@ def test_the_dead_of_each_host_are_named_as_either_may_have_been_first(mpis):
                 os.kill(pid_of(job, pe), signal.SIGKILL)
         job.process.send_signal(signal.SIGCONT)
         report = job.finish(linger=10).stderr
-    assert sorted(re.findall(r"charmlike: PE (\d) \(.*?\) (?:died|was killed by SIGKILL)", report)) == ["0", "1"], report
+    assert sorted(re.findall(r"charmlike: PE (\d) \(.*?\) (?:died|was killed by SIGKILL)", report)) == ["0", "1"], (
+        report
+    )
     assert report.count("the cause may also be") == 1
 
 
