@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -155,7 +156,8 @@ def test_the_head_heeds_no_peer_without_the_jobs_keys():
                     stranger.curve_publickey, stranger.curve_secretkey = zmq.curve_keypair()
                     stranger.curve_serverkey, stranger.routing_id, stranger.linger = public.encode(), b"7", 0
                     stranger.connect(f"tcp://127.0.0.1:{port}")
-                    stranger.send(wire.encode("outcome", 5, "heeded"))
+                    with suppress(zmq.Again):  # it has been refused already
+                        stranger.send(wire.encode("outcome", 5, "heeded"), zmq.DONTWAIT)
                     assert events.poll(20_000)
         (job.folder / "go").touch()
         assert job.finish()[::2] == (0, "")

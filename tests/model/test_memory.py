@@ -4,6 +4,7 @@ import gc
 import pickle
 import re
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -161,6 +162,8 @@ def test_memory_stays_flat(pes, chore):
             CHORES[chore](group)
         charm.waitQD()
         charm.sleep(0.01)  # loans of futures are returned in batches
+        if chore in ("chares", "arrays"):  # the profile notes the chares that it samples, for half a second
+            results(group, lambda _: time.sleep(0.55))
         counts.append(sum(results(group, allocated)))
     # Idle teams of sections go a hundred at a time, and each has some 50 blocks on the two PEs.
     assert counts[1] - counts[0] < (6000 if chore == "section reductions" else 500)

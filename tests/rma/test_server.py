@@ -1,6 +1,7 @@
 """The agent's checks, which must hold whatever an origin believes."""
 
 import marshal
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -63,7 +64,8 @@ def test_only_the_jobs_key_is_served(served):
         stranger.curve_serverkey = keys[0]
         with stranger.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH) as refusals:
             stranger.connect(connection.socket.last_endpoint.decode())
-            stranger.send(marshal.dumps([put(1)]))
+            with suppress(zmq.Again):  # it has been refused already
+                stranger.send(marshal.dumps([put(1)]), zmq.DONTWAIT)
             assert refusals.poll(20_000)
     connection.add(put(2), 0)
     connection.complete()

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -209,7 +209,8 @@ def test_only_a_holder_of_the_jobs_keys_is_heard(zeromq, knows):
             stranger.curve_publickey, stranger.curve_secretkey = keys if knows == "both keys" else zmq.curve_keypair()
         with stranger.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED) as monitor:
             stranger.connect(end.wire.sockets.endpoint)
-            stranger.send(frame)
+            with suppress(zmq.Again):  # it has been refused already
+                stranger.send(frame, zmq.DONTWAIT)
             assert monitor.poll(20_000)
             admitted = int.from_bytes(monitor.recv()[:2], "little") == zmq.EVENT_HANDSHAKE_SUCCEEDED
             stranger.disable_monitor()
