@@ -127,12 +127,12 @@ def pingpong(name):
     return volley("bounce", hops, [payload], type(payload).__name__)
 
 
-def many_futures(count=5000):
+def many_futures(in_turn=iter, count=5000):
     _, second = pair()
 
     def run():
         futures = [second.twice(number, ret=True) for number in range(count)]
-        assert sum(future.get() for future in futures) == count * (count - 1)
+        assert sum(future.get() for future in in_turn(futures)) == count * (count - 1)
         return count
 
     return run
@@ -146,17 +146,6 @@ def fan_in(count=5000):
         for number in range(count):
             (first, second)[number % 2].give(total, number)
         assert sum(total.get()) == count * (count - 1) // 2
-        return count
-
-    return run
-
-
-def iwait_futures(count=5000):
-    _, second = pair()
-
-    def run():
-        futures = [second.twice(number, ret=True) for number in range(count)]
-        assert sum(future.get() for future in charm.iwait(futures)) == count * (count - 1)
         return count
 
     return run
@@ -243,7 +232,7 @@ start(
         "wait": lambda: volley("await_turns", 5000, [], 5000),
         "channel-rows": lambda: volley("trade_rows", 5000, [], 64),
         "fan-in": fan_in,
-        "iwait-futures": iwait_futures,
+        "iwait-futures": partial(many_futures, charm.iwait),
         "proxies-1000": proxies,
         "remote-code": remote_code,
         "futures": many_futures,

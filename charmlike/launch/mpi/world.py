@@ -10,15 +10,20 @@ from charmlike.launch.outcome import FAILED
 from charmlike.launch.pe import copies
 
 _MPICH = "libmpi.so.12"
+_OPEN_MPI = "libmpi.so.40"
 _TIME_FOR_RANK_0 = 1.0  # to say why the job cannot start, before another rank's exit makes mpiexec kill it
 
 
 def choose_library() -> None:
     """With both MPICH and Open MPI installed, mpi4py would take the first that it finds, whoever started us."""
-    variables = os.environ
-    if library := "libmpi.so.40" if "OMPI_COMM_WORLD_RANK" in variables else _MPICH * ("MPI_LOCALNRANKS" in variables):
-        own = os.path.join(sys.prefix, "lib")
-        variables.setdefault("MPI4PY_LIBMPI", os.pathsep.join([os.path.join(own, library), library, own, ""]))
+    if "OMPI_COMM_WORLD_RANK" in os.environ:
+        library = _OPEN_MPI
+    elif "MPI_LOCALNRANKS" in os.environ:
+        library = _MPICH
+    else:
+        return
+    own = os.path.join(sys.prefix, "lib")
+    os.environ.setdefault("MPI4PY_LIBMPI", os.pathsep.join([os.path.join(own, library), library, own, ""]))
 
 
 def load() -> Any:
