@@ -15,7 +15,7 @@ from typing import IO, NoReturn
 
 from charmlike.launch import cleanup, linux, wire
 from charmlike.launch.outcome import Outcome
-from charmlike.launch.pe import ticket
+from charmlike.launch.pe import ticket, unwinding
 from charmlike.launch.pe.program import Program
 from charmlike.launch.pe.streams import Streams
 from charmlike.launch.resources import share_cores
@@ -76,6 +76,8 @@ def _run_pe(program: Program, pes_ticket: ticket.Ticket) -> int:
         if isinstance(stop.code, int | None) or not ticket.report_crash(str(stop.code)):
             raise
         return 1
+    finally:
+        unwinding.note_end()
     return 0
 
 

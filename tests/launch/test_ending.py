@@ -69,6 +69,70 @@ def test_a_pe_still_in_a_method_unwinds_and_a_deaf_one_is_killed(tmp_path):
     assert (tmp_path / "data").read_text() == "buffered"
 
 
+# PE 0 dies once PE 1 is ready. PE 1 then repeats the agent's request to stop, at the worst moment.
+STOPPED_TWICE = """
+    import atexit, threading
+    from charmlike.launch import wire
+
+    def save():
+        member._inbox.feed(wire.encode("stop", 137))
+        signal.raise_signal(wire.ATTENTION)
+        print("saved")
+
+    def be_stopped():
+        touch("ready")
+        time.sleep(60)
+
+    class Slow:
+        __del__ = staticmethod(be_stopped)
+
+    if pe == 0:
+        wait_for("ready")
+        os.kill(os.getpid(), signal.SIGKILL)
+    {}
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["++hosts", "127.0.0.[2-3]"]], ids=["one-host", "two-hosts"])
+@pytest.mark.parametrize(
+    "deed",
+    [
+        "try: be_stopped()\n    finally: save()",
+        "atexit.register(save); be_stopped()",
+        "atexit.register(save); Slow(); time.sleep(60)",
+        "atexit.register(save); threading.Thread(target=time.sleep, args=(600,)).start(); be_stopped()",
+    ],
+    ids=["finally", "atexit", "finalizer", "thread"],
+)
+def test_a_pe_that_is_stopped_cleans_up_whole_and_in_silence(deed, options):
+    result = run_job(joined(STOPPED_TWICE.format(deed)), args=options, status=137)
+    assert result.lines == ["saved"]
+    assert len(result.stderr.splitlines()) == 1, result.stderr
+
+
+def test_a_script_that_has_ended_is_not_stopped_in_its_atexit_handlers():
+    source = """
+        import atexit, signal
+        from charmlike.launch import wire
+        atexit.register(lambda: (signal.raise_signal(wire.ATTENTION), print("saved")))
+    """
+    result = run_job(source, 1)
+    assert result.lines == ["saved"]
+    assert "Traceback" not in result.stderr
+
+
+def test_a_thread_does_not_keep_a_script_that_has_failed():
+    source = """
+        import atexit, threading, time
+        atexit.register(print, "saved")
+        threading.Thread(target=time.sleep, args=(600,)).start()
+        1 / 0
+    """
+    result = run_job(source, 1, status=1)
+    assert result.lines == ["saved"]
+    assert result.stderr.count("Traceback") == 1
+
+
 def test_a_pe_that_has_left_gets_time_for_its_atexit_handlers():
     source = "import atexit; atexit.register(lambda: (time.sleep(2.5), print('saved'))); finish()"
     assert run_job(joined(source)).lines == ["saved"] * 2

@@ -10,6 +10,8 @@ from typing import Any
 from charmlike.launch import wire
 from charmlike.launch.timing import TIME_TO_UNWIND
 
+_TIME_TO_REPEAT = 0.1
+
 
 class Process:
     def __init__(self, pe: int) -> None:
@@ -41,9 +43,14 @@ class Process:
 
     def stop(self, status: int, time_to_unwind: float = TIME_TO_UNWIND) -> None:
         """Raise SystemExit in the PE, and kill it if that does not help."""
+
+        def ask_again() -> None:  # a finalizer may have swallowed the first, or Python now waits for a thread
+            self.ask("stop", status)
+            self.then(time_to_unwind - _TIME_TO_REPEAT, self.kill)
+
         self.stopped = True
         self.ask("stop", status)
-        self.then(time_to_unwind, self.kill)
+        self.then(_TIME_TO_REPEAT, ask_again)
 
     def pass_on(self, number: int) -> None:
         """SIGTERM goes as a request, so that a PE with no handler for it can unwind."""

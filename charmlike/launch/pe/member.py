@@ -13,8 +13,7 @@ from typing import Any
 
 from charmlike.launch import wire
 from charmlike.launch.outcome import FAILED, Outcome, exit_status, status_after
-from charmlike.launch.pe import copies, ticket
-from charmlike.launch.timing import TIME_TO_RETURN
+from charmlike.launch.pe import copies, ticket, unwinding
 from charmlike.launch.wire import Place
 from charmlike.runtime.job import Layout
 
@@ -72,7 +71,7 @@ class Member:
         if not self._left and os.getpid() == self._pid:
             self._left = True
             self._announce_leaving()
-            self._limit_wait_for_threads()
+            unwinding.limit_wait_for_threads()
         return self._outcome.status if self._outcome else 0
 
     def _decide(self, outcome: Outcome) -> None:
@@ -87,27 +86,9 @@ class Member:
     def _announce_leaving(self) -> None:
         raise NotImplementedError
 
-    def _limit_wait_for_threads(self) -> None:
-        """Python waits for every non-daemon thread before it runs atexit handlers, and one may never end."""
-        threading = sys.modules.get("threading")
-        if threading and sum(not thread.daemon for thread in threading.enumerate()) > 1:
-            timer = threading.Timer(
-                TIME_TO_RETURN, signal.pthread_kill, (threading.main_thread().ident, wire.ATTENTION)
-            )
-            timer.daemon = True
-            timer.start()
-
     def _on_attention(self, number: int, frame: FrameType | None) -> None:
-        while self._left and frame:
-            if frame.f_code.co_name == "_shutdown" and frame.f_globals["__name__"] == "threading":
-                _raise_unremarked()
-            frame = frame.f_back
-
-
-def _raise_unremarked() -> None:
-    usual = sys.unraisablehook
-    sys.unraisablehook = lambda unraisable: None if unraisable.exc_type is SystemExit else usual(unraisable)
-    raise SystemExit
+        if self._left:
+            unwinding.stop_waiting_for_threads(frame)
 
 
 class _LaunchedMember(Member):
@@ -129,7 +110,7 @@ class _LaunchedMember(Member):
             wire.send(self._inbox.connection, "offer", marshal.dumps(value))
             while (message := self._inbox.wait(answer))[0] != "exchanged":
                 if message[0] == "stop":
-                    raise SystemExit(message[1])
+                    self._obey(message, None)
                 requests.append(message)
         with open(answer[0], "rb", buffering=0) as file:  # all the PEs share its position
             offers = marshal.loads(os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0))
@@ -173,19 +154,20 @@ class _LaunchedMember(Member):
 
     def _obey(self, request: wire.Message, frame: FrameType | None) -> None:
         if request[0] == "stop":
-            raise SystemExit(request[1])
-        if request[0] == "terminate":
-            _terminate()
+            unwinding.unwind(request[1], frame)
+        elif request[0] == "terminate":
+            _terminate(frame)
         elif self._snapshot:
             ticket.flush_output()
             self._send("snapshot", self._snapshot(frame))
 
 
-def _terminate() -> None:
+def _terminate(frame: FrameType | None) -> None:
     """A program with no handler for SIGTERM unwinds, so that its `finally` blocks run and its files are flushed."""
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        raise SystemExit(status_after(signal.SIGTERM))
-    signal.raise_signal(signal.SIGTERM)
+        unwinding.unwind(status_after(signal.SIGTERM), frame)
+    else:
+        signal.raise_signal(signal.SIGTERM)
 
 
 def join() -> Member:

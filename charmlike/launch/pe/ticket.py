@@ -6,11 +6,11 @@ import signal
 import socket
 import sys
 from types import FrameType, TracebackType
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from charmlike.launch import linux, wire
 from charmlike.launch.outcome import FAILED
-from charmlike.launch.pe import copies
+from charmlike.launch.pe import copies, unwinding
 
 _VARIABLE = "CHARMLIKE_PE"
 # An agent that a PE spawned is nobody's ancestor, so it knows the PEs' subprocesses by this in their environment.
@@ -64,7 +64,7 @@ def hold(ticket: Ticket) -> None:
     _held = ticket
     copies.stand_alone()
     sys.excepthook = _report_exception
-    signal.signal(wire.ATTENTION, _give_up)
+    signal.signal(wire.ATTENTION, lambda number, frame: unwinding.unwind(FAILED, frame))
     # Ctrl-C reaches the terminal's whole process group, and is the agent's to act on. SIG_IGN would be inherited.
     signal.signal(signal.SIGINT, lambda number, frame: None)
 
@@ -78,17 +78,13 @@ def claim_exported() -> None:
         hold(Ticket(int(pe), agent, os.getpid()))
 
 
-def _give_up(number: int, frame: FrameType | None) -> NoReturn:
-    signal.signal(wire.ATTENTION, signal.SIG_DFL)
-    raise SystemExit(FAILED)
-
-
 def report_crash(report: str, error: bytes | None = None) -> bool:
     """Have the agent end the job, and show one such report however many PEs send it. False if there is no agent."""
     ticket = held()
     if ticket is None:
         return False
-    signal.signal(wire.ATTENTION, signal.SIG_DFL)
+    unwinding.note_end()
+    unwinding.limit_wait_for_threads()
     flush_output()
     try:
         with ticket.connect() as connection:
