@@ -53,4 +53,4 @@ def check(name: str) -> None:
     from importlib.util import find_spec
 
     if locate(name)[0] == "charmlike.lb.metis" and find_spec("pymetis") is None:
-        raise ValueError("MetisLB needs pymetis: pip install 'charmlike[metis]'")
+        raise ValueError("MetisLB needs pymetis: pip install pymetis")

@@ -167,7 +167,7 @@ def test_a_program_that_imports_mpi4py_gets_the_mpi_that_started_it(mpis):
 def test_copies_without_mpi4py_say_why_unless_they_are_meant_to_be_alone(mpis):
     options = {"files": {"mpi4py.py": "raise ImportError('No module named mpi4py')"}, "through": on_one_host}
     env = mpis("mpich").env
-    assert "charmlike[mpi]" in run_job(CENSUS, None, status=1, env=env, **options).stderr
+    assert "pip install mpi4py" in run_job(CENSUS, None, status=1, env=env, **options).stderr
     assert len(run_job(CENSUS, None, env=env | {"CHARMLIKE_ALONE": "1"}, **options).lines) == 2
 
 

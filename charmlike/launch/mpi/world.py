@@ -50,7 +50,7 @@ def load_checked(copy: copies.Copy) -> Any:
     try:
         world = load()
     except (ImportError, RuntimeError) as error:
-        cure = "Install MPI and `pip install 'charmlike[mpi]'`, or start the job with `charmlike run`."
+        cure = "Install MPI and `pip install mpi4py`, or start the job with `charmlike run`."
         stop(f"{news}: {str(error).splitlines()[0]}. {cure} {alone}", copy.rank == 0, wait=True)
     if world.Get_size() != (copy.size or max(world.Get_size(), copy.rank + 1)):
         from mpi4py import MPI
