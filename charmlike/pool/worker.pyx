@@ -269,13 +269,11 @@ cdef class Shift(Activation):
         if self.may_suspend:
             return scheduler.call(self, "call", operator, (self.function.call, argument), None)
         # The same without the tuple and the look-up by name, which take as long as a tiny task.
-        scheduler.running = self
-        scheduler.recorder.start(self.activity)
+        scheduler.enter(self)
         try:
             return self.function.call(argument)
         finally:
-            scheduler.stop_clock(self)
-            scheduler.running = None
+            scheduler.leave(self)
 
     cdef int add_result(self, uint64_t index, object result) except -1:
         if self.results is not None and header_of(self.results).slot + header_of(self.results).method != index:

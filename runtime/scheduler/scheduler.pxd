@@ -63,6 +63,14 @@ cdef class Scheduler:
     cdef int run_now(self, Task task) except -1
     cdef Timer after(self, double seconds, Task task, bint quiet)
 
+    cdef inline void enter(self, Activation activation) noexcept:
+        self.running = activation
+        self.recorder.start(activation.activity)
+
+    cdef inline void leave(self, Activation activation) noexcept:
+        self.stop_clock(activation)
+        self.running = None
+
     cdef inline int enqueue(self, Task task) except -1:
         """Queue a task, from any thread."""
         self.ready.append(task)

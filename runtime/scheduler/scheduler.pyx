@@ -233,13 +233,11 @@ cdef class Scheduler:
         context = PyContext_CopyCurrent() if activation.may_suspend else None
         if context is not None:
             PyContext_Enter(context)
-        self.running = activation
-        self.recorder.start(activation.activity)
+        self.enter(activation)
         try:
             return call_with(name, first, args, keywords, PyObject_VectorcallMethod)
         finally:
-            self.stop_clock(activation)
-            self.running = None
+            self.leave(activation)
             if context is not None:
                 PyContext_Exit(context)
 
