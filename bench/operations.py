@@ -11,7 +11,8 @@ FLOOR: dict[str, float | None] = {"floor": None}
 PAYLOADS = (
     "float string unicode-64KiB bytes-1MiB numpy-scalar dataclass dataclasses-1000 nested-arrays array-16KiB "
     "floats-million dict-10000 words-10000 tuples-100000 records-5000 slots-1000 enum floats-and-enum counter-1000 "
-    "ordered-dict big-int date range arrays-1000"
+    "ordered-dict big-int date range arrays-1000 hooked floats-and-hooked named-tuples-1000 rows-100 flags-3000 "
+    "partial exception dtype datetime64 text-array object-array hooked-1000 masked-array generator tuple-keys-1000 frozensets-1000"
 )
 CALLS = (
     "keywords strided coroutines when-100000 when-and-500 wait futures fan-in iwait-futures "
@@ -29,8 +30,8 @@ CASES = [
     *(Case(name, "collectives", BOTH) for name in ("allreduce-64MB", "allreduce")),
     Case("broadcast-16MB", "collectives", BOTH | FLOOR),
     # The program's own loop or condition takes most of the time.
-    Case("local-branch", "collectives", {"charm4py": None}),
-    Case("when-general-500", "calls", {"charm4py": None}),
+    Case("local-branch", "collectives", {"charm4py": None} | FLOOR),
+    Case("when-general-500", "calls", {"charm4py": None} | FLOOR),
     Case("allreduce", "collectives", CHARM4PY, pes=1),
     Case("structured-array", "calls", {}),  # Charm4py cannot send one
     # With more PEs than cores the peers spin, and do not finish.

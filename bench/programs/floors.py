@@ -1,6 +1,7 @@
-"""The least that a case could cost, in one plain process: building its value once, or the copies that it needs."""
+"""The least that a case could cost, in one plain process: building its value once, its copies, or the program's own code."""
 
 import sys
+from itertools import starmap
 
 import numpy as np
 from payloads import PAYLOADS
@@ -27,11 +28,57 @@ def building(name, repeats=20):
     return run
 
 
-COPIES = {
+def calling_hooks(name, repeats=20):
+    payload = PAYLOADS[name]()[1]
+    objects = payload if isinstance(payload, list) else [payload]
+
+    def run():
+        for value in objects * repeats:
+            make, args, state = value.__reduce_ex__(5)[:3]
+            make(*args).__setstate__(state)
+        return repeats
+
+    return run
+
+
+class Plain:
+    turn = 0
+
+    def number(self):
+        return 1
+
+
+def calling_a_method(count=50_000):
+    member = Plain()
+
+    def run():
+        assert sum(member.number() for _ in range(count)) == count
+        return count
+
+    return run
+
+
+def trying_conditions(count=500):
+    """The calls came in reverse order, so after each one, all that are still held are tried."""
+    player = Plain()
+    held = [(player, turn, count - 1) for turn in reversed(range(count))]
+
+    def run():
+        for player.turn in range(count):
+            assert any(starmap(lambda self, turn, last: self.turn >= turn, held[: count - player.turn]))
+        return count
+
+    return run
+
+
+FLOORS = {
     "array-32MiB": lambda: copying(1 << 22, 1),
     # One captures the argument at the call, and then each PE makes its own.
     "broadcast-16MB": lambda: copying(1 << 21, 2),
+    "hooked-1000": lambda: calling_hooks("hooked-1000"),
+    "local-branch": calling_a_method,
+    "when-general-500": trying_conditions,
 }
 
 name = sys.argv[1]
-report(name, median_microseconds(COPIES[name]() if name in COPIES else building(name)))
+report(name, median_microseconds(FLOORS[name]() if name in FLOORS else building(name)))

@@ -1,9 +1,11 @@
 """What the ping-pong cases send, for chares and for their mpi4py twins."""
 
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum
+from functools import partial
+from math import hypot
 
 import numpy as np
 
@@ -26,6 +28,21 @@ class Side(Enum):
     LEFT = 0
     RIGHT = 1
 
+
+class Mesh:
+    """Leaves its cache behind."""
+
+    def __init__(self, level):
+        self.level, self.origin, self.cache = level, [0.0, 0.5], {}
+
+    def __getstate__(self):
+        return {name: value for name, value in vars(self).items() if name != "cache"}
+
+    def __setstate__(self, state):
+        vars(self).update(state, cache={})
+
+
+Point = namedtuple("Point", "x y")
 
 # Each gives the number of hops and the payload.
 PAYLOADS = {
@@ -56,5 +73,21 @@ PAYLOADS = {
     "date": lambda: (10_000, date(2020, 2, 29)),
     "range": lambda: (10_000, range(5, 500)),
     "arrays-1000": lambda: (40, [np.full(3, n / 2) for n in range(1000)]),
+    "hooked": lambda: (5000, Mesh(3)),
+    "hooked-1000": lambda: (20, [Mesh(n) for n in range(1000)]),
+    "floats-and-hooked": lambda: (20, ([n / 7 for n in range(20_000)], Mesh(3))),
+    "named-tuples-1000": lambda: (40, [Point(n, n / 2) for n in range(1000)]),
+    "rows-100": lambda: (40, [[n * m / 7 for n in range(100)] for m in range(100)]),
+    "flags-3000": lambda: (200, [True, False, None] * 1000),
+    "tuple-keys-1000": lambda: (100, {(n, n + 1): n / 2 for n in range(1000)}),
+    "frozensets-1000": lambda: (40, [frozenset((n, n + 1)) for n in range(1000)]),
+    "partial": lambda: (5000, partial(hypot, 3.0)),
+    "exception": lambda: (2000, ValueError("out of range")),
+    "dtype": lambda: (5000, np.dtype("f4")),
+    "datetime64": lambda: (5000, np.datetime64("2020-02-29")),
+    "text-array": lambda: (2000, {"names": np.array(["argon", "neon"] * 20)}),
+    "object-array": lambda: (1000, {"cells": np.array([1, "two", 3.0] * 100, object)}),
+    "masked-array": lambda: (1000, {"field": np.ma.array(np.ones(100), mask=np.arange(100) % 2)}),
+    "generator": lambda: (1000, np.random.default_rng(1)),
     "structured-array": lambda: (2000, np.zeros(50, [("x", "f8"), ("id", "i4")])),
 }

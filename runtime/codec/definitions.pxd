@@ -3,4 +3,5 @@ cdef enum:
 
 
 cdef str portable_name(object definition)
+cdef str portable_global(object value, str name)
 cdef object look_up(str name)

@@ -42,6 +42,15 @@ cdef str portable_name(object definition):
     return name
 
 
+cdef str portable_global(object value, str name):
+    """The same for another object, which says that it is the global of that name."""
+    module = getattr(value, "__module__", "builtins")
+    if type(module) is not str or module == "__main__" or module not in sys.modules:
+        return None
+    name = f"{module} {name}"
+    return name if find(name) is value else None
+
+
 cdef object find(str name):
     place = places.get(name)
     if place is None:

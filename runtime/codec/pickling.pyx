@@ -58,7 +58,7 @@ class Pickler(pickle.Pickler):
             self.beside = []
             self.file.seek(0)
             self.file.truncate()
-            pickler.clear_memo()
+            pickler.memo = {}  # `clear_memo` would go over the table of the longest pickle so far
 
     def reducer_override(self, value):
         if first_reducer is not None and (reduced := first_reducer(value)) is not NotImplemented:

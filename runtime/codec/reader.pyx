@@ -8,6 +8,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.object cimport PyObject_GenericSetAttr, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.set cimport PySet_Add
 from cpython.tuple cimport PyTuple_New
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND, PyUnicode_New
 from libc.stdint cimport int32_t, int64_t
@@ -15,6 +16,7 @@ from libc.stdint cimport int32_t, int64_t
 from charmlike.runtime.codec cimport tags
 from charmlike.runtime.codec.arrays cimport read_array, read_scalar
 from charmlike.runtime.codec.definitions cimport look_up
+from charmlike.runtime.codec.recipes cimport add_items, add_pairs, set_state
 from charmlike.runtime.codec.words cimport PyASCIIObject, new_text, read_ascii, read_name, sample_hash
 
 from pickle import loads
@@ -26,6 +28,8 @@ cdef extern from "Python.h":
     dict _PyDict_NewPresized(Py_ssize_t count)
     bint PyGC_Disable()
     bint PyGC_Enable()
+    object new_set "PySet_New"(PyObject* items)
+    object new_frozenset "PyFrozenSet_New"(PyObject* items)
     PyObject* new_reference "Py_NewRef"(object value)
 
 cdef enum:
@@ -174,7 +178,7 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
         return read_instance(reader, number)
     if tag == tags.SLOTTED:
         return read_slotted(reader, number)
-    if tag == tags.NAMED_TUPLE or tag == tags.RECIPE:
+    if tag == tags.RECIPE or tag == tags.NEW_OBJECT:
         return remember(reader, number, follow_recipe(reader, tag))
     cdef Py_ssize_t count = read_count(reader)
     if tag == tags.ASCII:
@@ -193,10 +197,10 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
         memcpy(PyUnicode_DATA(value), skip(reader, count), count)
     elif tag == tags.BYTEARRAY:
         value = PyByteArray_FromStringAndSize(skip(reader, count), count)
-    elif tag == tags.SET:
-        value = {read(reader) for _ in range(count)}
-    elif tag == tags.FROZENSET:
-        value = frozenset([read(reader) for _ in range(count)])
+    elif tag == tags.SET or tag == tags.FROZENSET:
+        value = new_set(NULL) if tag == tags.SET else new_frozenset(NULL)
+        for _ in range(count):
+            PySet_Add(value, read(reader))
     else:
         raise SystemError(f"a message holds the unknown tag {tag}")
     return remember(reader, number, value)
@@ -204,21 +208,25 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
 
 cdef object follow_recipe(Reader reader, uint8_t tag):
     maker = read(reader)
-    args = read(reader)
-    value = maker.__new__(maker, *args) if tag == tags.NAMED_TUPLE else maker(*args)
-    contents = read(reader)
-    if type(contents) is list:
-        value.extend(contents)
-    elif contents is not None:
-        value.update(contents)
+    cdef tuple args = read(reader)
+    value = new_object(maker, args) if tag == tags.NEW_OBJECT else maker(*args)
+    if not takes(reader, tags.NONE):
+        add_items(value, read(reader))
+    if not takes(reader, tags.NONE):
+        add_pairs(value, read(reader))
+    if not takes(reader, tags.NONE):
+        set_state(value, read(reader))
     return value
 
 
+cdef object new_object(object cls, tuple args):
+    if not isinstance(cls, type) or (<PyTypeObject*>cls).tp_new == NULL:
+        raise TypeError(f"{cls!r} is a class on the sender's PE, but not one that can be made on this one")
+    return (<PyTypeObject*>cls).tp_new(cls, <PyObject*>args, NULL)
+
+
 cdef object read_bare_instance(Reader reader, Py_ssize_t number):
-    cls = read(reader)
-    if not isinstance(cls, type):
-        raise TypeError(f"{cls!r} is a class on the sender's PE, but not on this one")
-    return remember(reader, number, (<PyTypeObject*>cls).tp_new(cls, <PyObject*>NO_ARGUMENTS, NULL))
+    return remember(reader, number, new_object(read(reader), NO_ARGUMENTS))
 
 
 cdef object read_slotted(Reader reader, Py_ssize_t number):

@@ -2,11 +2,12 @@ cimport cython
 
 
 cdef enum Kind:
-    OPAQUE      # pickle must look at it
+    OPAQUE      # our pickler has its own way with it
     ATTRIBUTES  # pickle would make a bare instance and fill its __dict__
     SLOTS       # or its slots
     FIELDS      # a named tuple
     STANDARD    # the standard library says how to make it, and runs none of the user's code to say so
+    HOOKED      # any code may say
 
 
 @cython.final
@@ -20,4 +21,3 @@ cdef class Shape:
 
 
 cdef Shape shape_of(object cls)
-cdef tuple recipe_for(object value)

@@ -7,7 +7,6 @@ from charmlike.runtime.codec.definitions cimport MOST_REMEMBERED
 
 import copyreg
 import sys
-from collections import defaultdict
 from enum import Enum
 from types import MemberDescriptorType
 
@@ -41,21 +40,23 @@ cdef class Shape:
     def __cinit__(self, cls):
         self.cls = cls
         self.is_registered = cls in registered
-        if self.is_registered:
+        if issubclass(cls, BaseException):
             self.kind = OPAQUE
+        elif self.is_registered:
+            self.kind = HOOKED
         elif is_standard(cls):
             self.kind = STANDARD
         elif hasattr(cls, "__getattr__") or not inherits(cls, PICKLING_HOOKS):
-            self.kind = OPAQUE
+            self.kind = HOOKED
         elif issubclass(cls, tuple):
-            self.kind = FIELDS if is_named_tuple(cls) else OPAQUE
+            self.kind = FIELDS if is_named_tuple(cls) else HOOKED
         elif hasattr(cls, "__getnewargs__") or not is_written_in_python(cls):
-            self.kind = OPAQUE
+            self.kind = HOOKED
         elif cls.__dictoffset__:
-            self.kind = ATTRIBUTES if has_only_dict(cls) else OPAQUE
+            self.kind = ATTRIBUTES if has_only_dict(cls) else HOOKED
         else:
             self.slots = saved_slots(cls)
-            self.kind = OPAQUE if self.slots is None else SLOTS
+            self.kind = HOOKED if self.slots is None else SLOTS
         names = PICKLING_HOOKS + STATE_HOOKS + OTHER_HOOKS + (self.slots or ())
         self.members = {name: member_of(cls, name) for name in names}
 
@@ -125,18 +126,3 @@ cdef tuple saved_slots(object cls):
     if all([getattr(getattr(cls, hook, None), "__module__", None) == "dataclasses" for hook in STATE_HOOKS]):
         return names if set(names) == {field.name for field in sys.modules["dataclasses"].fields(cls)} else None
     return names if inherits(cls, (*STATE_HOOKS, "__setattr__")) else None
-
-
-cdef tuple recipe_for(object value):
-    """What makes an object of a standard class, its arguments, and the items to add; None if pickle is needed."""
-    if type(value) is int:
-        return int, (hex(value), 16), None
-    reduced = value.__reduce_ex__(5)
-    if type(reduced) is not tuple or len(reduced) > 2 and reduced[2] is not None:
-        return None
-    contents = None
-    if len(reduced) > 3 and reduced[3] is not None:
-        contents = list(reduced[3])
-    elif len(reduced) > 4 and reduced[4] is not None:
-        contents = value if type(value) is defaultdict else dict(reduced[4])  # in a copy, every item would look shared
-    return reduced[0], reduced[1], contents

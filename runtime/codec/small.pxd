@@ -13,6 +13,9 @@ from charmlike.runtime.transport.base cimport Packet
 
 cdef extern from "Python.h":
     PyTypeObject PyFloat_Type, PyLong_Type, PyUnicode_Type
+    PyObject* Py_None
+    PyObject* Py_True
+    PyObject* Py_False
     long long as_int64 "PyLong_AsLongLongAndOverflow"(PyObject* integer, int* overflow)
     bint PyUnicode_IS_COMPACT_ASCII(object text)
 
@@ -22,7 +25,7 @@ cdef enum:
 
 
 cdef inline char* put_small(char* target, PyObject* value) noexcept:
-    """Write a float, an int of 64 bits or short ASCII text, and return its end. For anything else that is `target`."""
+    """Write a float, an int of 64 bits, short ASCII text, a bool or None, and return its end; else return `target`."""
     cdef double real
     cdef int overflow
     cdef int64_t integer
@@ -44,6 +47,9 @@ cdef inline char* put_small(char* target, PyObject* value) noexcept:
             target[0], target[1] = tags.ASCII, size
             memcpy(target + 2, PyUnicode_DATA(<object>value), size)
             return target + 2 + size
+    elif value == Py_None or value == Py_True or value == Py_False:
+        target[0] = tags.NONE if value == Py_None else tags.TRUE if value == Py_True else tags.FALSE
+        return target + 1
     return target
 
 

@@ -1,15 +1,14 @@
 """Values to bytes.
 
-Exact built-in types, arrays, plain records, the standard library's simple classes and the runtime's own objects are
-written here. If anything else turns up, all the values go to pickle together, because objects can be shared between
-the two kinds.
+If something turns up that only pickle can write, such as a lambda or an exception, all the values go to pickle together,
+because objects can be shared between the two kinds.
 """
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.complex cimport PyComplex_ImagAsDouble, PyComplex_RealAsDouble
 from cpython.dict cimport PyDict_Next, PyDict_Size
-from cpython.ref cimport Py_INCREF, Py_REFCNT, Py_XDECREF
+from cpython.ref cimport _Py_REFCNT, Py_INCREF, Py_REFCNT, Py_XDECREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
 
@@ -23,8 +22,9 @@ from charmlike.runtime.codec.arrays cimport (
     write_array,
     write_scalar,
 )
-from charmlike.runtime.codec.definitions cimport portable_name
-from charmlike.runtime.codec.shapes cimport ATTRIBUTES, FIELDS, OPAQUE, SLOTS, Shape, recipe_for, shape_of
+from charmlike.runtime.codec.definitions cimport portable_global, portable_name
+from charmlike.runtime.codec.recipes cimport recipe_for, recipe_of_named_tuple
+from charmlike.runtime.codec.shapes cimport ATTRIBUTES, FIELDS, HOOKED, OPAQUE, SLOTS, Shape, shape_of
 from charmlike.runtime.codec.small cimport (
     LONGEST_SMALL,
     SHORT,
@@ -35,7 +35,7 @@ from charmlike.runtime.codec.small cimport (
 )
 from charmlike.runtime.codec.words cimport sample_hash
 
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 
 from charmlike.runtime.errors import ArgumentError
 
@@ -72,20 +72,32 @@ cdef class Writer(Packet):
     cdef int write_values(self, PyObject** values, Py_ssize_t count) except -1:
         cdef size_t written = self.cursor - self.start, blocks = self.block_count
         cdef Py_ssize_t number, loans = len(self.loans)
-        self.mutable = self.has_cycle = self.needs_whole = False
+        self.mutable = self.remembers_all = False
         if self.seen_count:  # an earlier write failed
             self.forget_seen()
-        for number in range(write_small(self, values, count), count):
-            if self.write(<object>values[number], 0) == NEEDS_PICKLE:
-                self.forget_seen()
-                self.cursor = self.start + written
-                self.drop_blocks(blocks)
-                del self.loans[loans:]
+        if self.write_each(values, count):
+            self.take_back(written, blocks, loans)
+            if not self.remembers_all or self.write_each(values, count):
+                self.take_back(written, blocks, loans)
                 self.write_pickled(tuple([<object>values[number] for number in range(count)]))
-                break
         self.pickles_views = False
         if self.seen_count:
             self.forget_seen()
+        return 0
+
+    cdef inline int write_each(self, PyObject** values, Py_ssize_t count) except -1:
+        cdef Py_ssize_t number
+        self.has_cycle = self.needs_whole = False
+        for number in range(write_small(self, values, count), count):
+            if self.write(<object>values[number], 0):
+                return NEEDS_PICKLE
+        return 0
+
+    cdef int take_back(self, size_t written, size_t blocks, Py_ssize_t loans) except -1:
+        self.forget_seen()
+        self.cursor = self.start + written
+        self.drop_blocks(blocks)
+        del self.loans[loans:]
         return 0
 
     cdef int write_pickled(self, tuple values) except -1:
@@ -106,14 +118,10 @@ cdef class Writer(Packet):
         cdef type kind = type(value)
         cdef char* target
         cdef double parts[2]
-        if kind is int or kind is float:
+        if kind is int or kind is float or kind is bool or value is None:
             target = reserve(self, LONGEST_SMALL)
             self.cursor = put_small(target, <PyObject*>value)
             return self.write_nested(value, depth, False) if self.cursor == target else 0
-        if value is None:
-            return self.write_tag(tags.NONE)
-        if kind is bool:
-            return self.write_tag(tags.TRUE if value is True else tags.FALSE)
         if kind is str:
             if len(<str>value) >= SHORT and Py_REFCNT(value) > 1 and self.repeats(value):
                 return 0
@@ -149,23 +157,23 @@ cdef class Writer(Packet):
             if self.repeats(value):
                 return 0
             return self.write_bytes(tags.BYTEARRAY, PyByteArray_AS_STRING(value), len(<bytearray>value))
-        if kind is FunctionType or isinstance(value, type):
+        if kind is FunctionType or isinstance(value, type) or kind is BuiltinFunctionType and portable_name(value):
             return self.write_definition(value)
         return self.write_nested(value, depth, False)
 
     cdef int write_nested(self, object value, int depth, bint is_container) except -1:
         if depth == DEEPEST:
             return NEEDS_PICKLE
-        if (Py_REFCNT(value) > ONLY_OURS or not depth) and self.repeats(value):
+        if (Py_REFCNT(value) > ONLY_OURS or not depth or self.remembers_all) and self.repeats(value):
             return self.may_be_unfinished(value, depth)
         self.enclosing[depth] = <PyObject*>value
         return self.write_container(value, depth + 1) if is_container else self.write_record(value, depth + 1)
 
     cdef int write_definition(self, object definition) except -1:
+        return 0 if self.repeats(definition) else self.write_name(portable_name(definition))
+
+    cdef int write_name(self, str name) except -1:
         self.mutable = True  # not so, but the receiver must be ready for reading it to fail
-        if self.repeats(definition):
-            return 0
-        cdef str name = portable_name(definition)
         if name is None:
             return NEEDS_PICKLE
         self.write_tag(tags.DEFINITION)
@@ -184,11 +192,14 @@ cdef class Writer(Packet):
         if shape.kind == SLOTS:
             return self.write_slots(value, shape.slots, depth)
         if shape.kind == FIELDS:
-            return self.write_recipe(tags.NAMED_TUPLE, type(value), tuple.__getitem__(value, slice(None)), None, depth)
-        recipe = recipe_for(value)
-        if recipe is None:
+            return self.write_recipe(recipe_of_named_tuple(value), depth)
+        if shape.kind == HOOKED and not self.remembers_all:
+            self.remembers_all = not self.pickles_views  # a moving chare's pickler must see what the hook gives
             return NEEDS_PICKLE
-        return self.write_recipe(tags.RECIPE, recipe[0], recipe[1], recipe[2], depth)
+        recipe = recipe_for(value)
+        if type(recipe) is str:
+            return self.write_name(portable_global(value, <str>recipe))
+        return NEEDS_PICKLE if recipe is None else self.write_recipe(<Recipe>recipe, depth)
 
     cdef int write_slots(self, object value, tuple names, int depth) except -1:
         self.write_tag(tags.SLOTTED)
@@ -202,12 +213,18 @@ cdef class Writer(Packet):
                 return NEEDS_PICKLE
         return 0
 
-    cdef int write_recipe(self, uint8_t tag, object maker, tuple args, object contents, int depth) except -1:
-        self.write_tag(tag)
+    cdef int write_recipe(self, Recipe recipe, int depth) except -1:
+        self.write_tag(tags.NEW_OBJECT if recipe.is_bare else tags.RECIPE)
+        self.mutable = True
         self.needs_whole += 1
-        if self.write_definition(maker) or self.write_container(args, depth):
+        if self.write(recipe.maker, depth) or self.write_container(recipe.args, depth):
             return NEEDS_PICKLE
-        if self.write_tag(tags.NONE) if contents is None else self.write_container(contents, depth):
+        if self.write_tag(tags.NONE) if recipe.items is None else self.write_container(recipe.items, depth):
+            return NEEDS_PICKLE
+        if self.write_tag(tags.NONE) if recipe.pairs is None else self.write_container(recipe.pairs, depth):
+            return NEEDS_PICKLE
+        is_fresh = type(recipe.state) is dict and _Py_REFCNT(<PyObject*>recipe.state) == 1  # so it cannot come again
+        if self.write_container(recipe.state, depth) if is_fresh else self.write(recipe.state, depth):
             return NEEDS_PICKLE
         self.needs_whole -= 1
         return 0

@@ -48,6 +48,27 @@ class Frozen:
     inside: object
 
 
+class Cached(Box):
+    def __getstate__(self):
+        return [self.inside]
+
+    def __setstate__(self, state):
+        [self.inside] = state
+
+
+class Remade(Box):
+    def __reduce__(self):
+        return Remade, (self.inside,)
+
+
+class Row(list):
+    pass
+
+
+class Table(dict):
+    pass
+
+
 class Hidden(Slotted):
     __slots__ = ("__private", "__weakref__", "unset")
 
@@ -146,11 +167,13 @@ values = st.recursive(
         inner.map(lambda item: Pair(item, [item])),
         inner.map(Slotted),
         inner.map(Frozen),
+        inner.map(Cached),
+        inner.map(Remade),
         st.lists(inner, max_size=3).map(lambda items: deque(items, 5)),
         st.dictionaries(hashables, inner, max_size=3).flatmap(
             lambda table: st.sampled_from([OrderedDict(table), defaultdict(list, table), Counter(table)])
         ),
-        inner.map(lambda item: [item, ...]),  # which sends it all through pickle
+        inner.map(lambda item: [item, type(None)]),  # which sends it all through pickle
         inner.map(lambda item: [item, (item,), {"again": item}]),
     ),
     max_leaves=12,
@@ -235,10 +258,11 @@ def test_cycles_through_records_arrive_whole(codec):
     assert type(got) is Pair and got.left[0] is got
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(600))
 def test_any_graph_of_containers_arrives_as_it_was(codec, seed):
     dice = random.Random(seed)
     empty = [list, dict, deque, OrderedDict, lambda: defaultdict(int), lambda: Box(0), lambda: Slotted(0)]
+    empty += [lambda: Cached(0), Row, Table] * (seed % 2)
     mutable = [dice.choice(empty)() for _ in range(dice.randint(1, 4))]
     nodes = list(mutable)
     for _ in range(dice.randint(0, 3)):

@@ -1,0 +1,181 @@
+"""Objects with pickling hooks arrive as pickle would bring them, though the codec follows the hooks itself."""
+
+import array
+import functools
+import math
+import operator
+import os
+import pickle
+import re
+import types
+import uuid
+
+import numpy as np
+import pytest
+
+from charmlike import ArgumentError
+from charmlike.launch.linux import anonymous_file
+from charmlike.runtime.codec import pickling
+from charmlike.runtime.codec.codec import Codec
+from charmlike.runtime.transport.heap import Heap
+
+
+class Record:
+    def __init__(self, *args, **attributes):
+        vars(self).update(attributes, args=args)
+
+    @classmethod
+    def make(cls, *args):
+        return cls("made", *args)
+
+
+class Reducing(Record):
+    """Says what it is told to, and is a plain record once it has arrived."""
+
+    def __reduce__(self):
+        return self.args[0]()
+
+
+class Log(Record):
+    """Notes what is done to it, in order."""
+
+    def append(self, item):
+        self.args += (("append", item),)
+
+    def __setitem__(self, key, item):
+        self.args += (("set", key, item),)
+
+    def __setstate__(self, state):
+        self.args += (("state", state),)
+
+    def __reduce__(self):
+        return Record, self.args
+
+
+class Mixed:
+    __slots__ = ("__dict__", "slot")
+
+    def __init__(self):
+        self.slot, self.attribute = [1], [2]
+
+
+class Keyworded:
+    def __new__(cls, *, size):
+        made = super().__new__(cls)
+        made.made_with = size
+        return made
+
+    def __getnewargs_ex__(self):
+        return (), {"size": 7}
+
+    def __getstate__(self):
+        return None
+
+
+class Metres(float):
+    pass
+
+
+class Settings(dict):
+    def __setitem__(self, key, item):
+        super().__setitem__(key, item + 1)
+
+
+def set_by_hand(record, state):
+    record.by_hand = state
+
+
+def reducing(*parts):
+    return Reducing(lambda: tuple(iter(part) if isinstance(part, list) else part for part in parts))
+
+
+@pytest.fixture
+def through():
+    with os.fdopen(anonymous_file("heap"), "rb") as file:
+        codec = Codec(Heap(file.fileno(), 1 << 30, 1, 0))
+    return lambda value: codec.capture([value])[0]
+
+
+def look(value):
+    """After one more trip, so that both sides share their text alike."""
+    return pickle.dumps(pickle.loads(pickle.dumps(value)))
+
+
+FOLLOWED = {
+    "arguments": reducing(Record, (1, [2])),
+    "class method": reducing(Record.make, (1,)),
+    "attributes": reducing(Record, (), {"colour": "red", 3: 4}),
+    "order": reducing(Log, (), "last", [1, 2], [([], 3), ([], 4)]),
+    "false state": reducing(Log, (), 0),
+    "no items": reducing(Record, (), None, [], []),
+    "slots and dict": Mixed(),
+    "keywords for __new__": Keyworded(size=1),
+    "float": Metres(2.5),
+    "dict": Settings(width=1),
+    "namespace": types.SimpleNamespace(a=1, b=[2]),
+    "array": array.array("d", range(500)),
+    "partial": functools.partial(math.pow, 2),
+    "itemgetter": operator.itemgetter(1, 2),
+    "pattern": re.compile("a+", re.IGNORECASE),
+    "uuid": uuid.UUID(int=5),
+    "index": (slice(1, 2), ...),
+    "dtype": np.dtype([("x", "f8"), ("id", ">i4", 2)]),
+    "time": np.datetime64("2020-02-29"),
+    "objects": np.array([1, "two", [3]], object),
+    "masked": np.ma.array(np.arange(900.0), mask=np.arange(900) % 2),
+    "generator": np.random.default_rng(1),
+    "function": np.sum,
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWED)
+def test_hooks_are_followed_without_pickle(through, monkeypatch, name):
+    expected = pickle.loads(pickle.dumps(FOLLOWED[name], 5))
+    monkeypatch.delattr(pickling, "Pickler")
+    got = through(FOLLOWED[name])
+    assert type(got) is type(expected)
+    assert look(got) == look(expected)
+
+
+@pytest.mark.parametrize("value", [math.sin, np.add, np.sum, ..., NotImplemented, type(None)])
+def test_globals_arrive_as_themselves(through, value):
+    assert through(value) is value
+
+
+def test_what_only_pickle_can_follow_is_left_to_it(through):
+    assert through(reducing(Record, (), 5, None, None, set_by_hand)).by_hand == 5
+    assert through(reducing(bytes, (pickle.PickleBuffer(b"data"),))) == b"data"
+    assert through(reducing(Record, (lambda: 6,))).args[0]() == 6
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        lambda: 1 / 0,
+        lambda: None,
+        lambda: "nowhere",
+        lambda: (Record,),
+        lambda: (5, ()),
+        lambda: (Record, [1]),
+        lambda: (pickle.copyreg.__newobj__, ()),
+        lambda: (pickle.copyreg.__newobj__, (Log,)),
+        lambda: (Record, (), None, None, iter([(1, 2, 3)])),
+    ],
+)
+def test_a_faulty_hook_is_refused_at_the_sender(through, hook):
+    with pytest.raises(ArgumentError, match="cannot send"):
+        through(Reducing(hook))
+    assert through([1]) == [1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_part_of_another_object_that_a_hook_gives_stays_shared(through, order):
+    owner = Record(rows=[[1], [2]])
+    got, borrower = through([owner, Reducing(lambda: (Record, (owner.rows[1],)))][::order])[::order]
+    assert borrower.args[0] is got.rows[1]
+
+
+def test_a_hook_may_change_the_container_that_is_being_written(through):
+    items = [[number] for number in range(50)]
+    items.insert(25, Reducing(lambda: items.clear() or (int, ())))
+    assert through(items) == []
