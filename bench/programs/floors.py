@@ -1,6 +1,7 @@
-"""The least that a case could cost, in one plain process: building its value once, its copies, or the program's own code."""
+"""The least that a case could cost, in one plain process: building its value, its copies, or its own code."""
 
 import sys
+from functools import partial
 from itertools import starmap
 
 import numpy as np
@@ -28,14 +29,22 @@ def building(name, repeats=20):
     return run
 
 
+def remade(value):
+    """By its pickling hooks alone, with no bytes in between."""
+    make, args, state = value.__reduce_ex__(5)[:3]
+    made = make(*[remade(arg) if isinstance(arg, np.random.BitGenerator) else arg for arg in args])
+    if state is not None:
+        made.__setstate__(state)
+    return made
+
+
 def calling_hooks(name, repeats=20):
     payload = PAYLOADS[name]()[1]
-    objects = payload if isinstance(payload, list) else [payload]
+    objects = list(payload.values()) if type(payload) is dict else payload if type(payload) is list else [payload]
 
     def run():
         for value in objects * repeats:
-            make, args, state = value.__reduce_ex__(5)[:3]
-            make(*args).__setstate__(state)
+            remade(value)
         return repeats
 
     return run
@@ -75,7 +84,7 @@ FLOORS = {
     "array-32MiB": lambda: copying(1 << 22, 1),
     # One captures the argument at the call, and then each PE makes its own.
     "broadcast-16MB": lambda: copying(1 << 21, 2),
-    "hooked-1000": lambda: calling_hooks("hooked-1000"),
+    **{name: partial(calling_hooks, name) for name in ("hooked-1000", "masked-array", "generator")},
     "local-branch": calling_a_method,
     "when-general-500": trying_conditions,
 }

@@ -13,6 +13,8 @@ cdef int write_array(Packet packet, object array) except -1
 cdef object read_array(Envelope envelope, char** cursor, bint may_keep)
 cdef int write_scalar(Packet packet, object scalar) except -1
 cdef object read_scalar(char** cursor)
+cdef int number_of_dtype(object value) noexcept
+cdef object dtype_of_number(int type_num)
 cdef object copy_array(object array)
 cdef bint owns_data(object array) noexcept
 cdef bint are_alike(object first, object second) noexcept

@@ -22,11 +22,12 @@ cdef extern from "numpy/arrayobject.h":
         char byteorder
         int type_num
     enum:
-        NPY_INT64, NPY_DOUBLE, NPY_CLONGDOUBLE, NPY_HALF, NPY_NTYPES_LEGACY
+        NPY_INT64, NPY_DOUBLE, NPY_CLONGDOUBLE, NPY_OBJECT, NPY_HALF, NPY_NTYPES_LEGACY
         NPY_MAXDIMS, NPY_LIST_PICKLE, NPY_KEEPORDER
         NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_F_CONTIGUOUS, NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE
     PyTypeObject PyArray_Type
     PyTypeObject PyGenericArrType_Type
+    PyTypeObject PyArrayDescr_Type
 
     int _import_array() except -1
     PyArray_Descr* PyArray_DESCR(PyArrayObject* array)
@@ -66,7 +67,7 @@ cdef packed struct Layout:
 cdef bint loaded = False
 cdef dict modules = sys.modules
 cdef dict scalar_types = {}
-cdef PyArray_Descr* number_dtypes[NPY_HALF + 1]
+cdef PyArray_Descr* usual_dtypes[NPY_HALF + 1]
 
 
 cdef inline bint is_number(int type_num) noexcept:
@@ -78,8 +79,9 @@ cdef int load() except -1:
     _import_array()
     for type_num in range(NPY_HALF + 1):
         if is_number(type_num):
-            number_dtypes[type_num] = PyArray_DescrFromType(type_num)
-            scalar_types[(<object>number_dtypes[type_num]).type] = type_num
+            usual_dtypes[type_num] = PyArray_DescrFromType(type_num)
+            scalar_types[(<object>usual_dtypes[type_num]).type] = type_num
+    usual_dtypes[<int>NPY_OBJECT] = PyArray_DescrFromType(NPY_OBJECT)
     loaded = True
     return 0
 
@@ -109,6 +111,20 @@ cdef bint is_numpy_scalar(object value) noexcept:
     return loaded and PyObject_TypeCheck(value, &PyGenericArrType_Type)
 
 
+cdef int number_of_dtype(object value) noexcept:
+    """-1 unless it is the one dtype that NumPy keeps for a kind of number, or for objects."""
+    if not loaded or not PyObject_TypeCheck(value, &PyArrayDescr_Type):
+        return -1
+    cdef int type_num = (<PyArray_Descr*>value).type_num
+    return type_num if 0 <= type_num <= NPY_HALF and usual_dtypes[type_num] == <PyArray_Descr*>value else -1
+
+
+cdef object dtype_of_number(int type_num):
+    if not loaded:
+        load()
+    return <object>usual_dtypes[type_num]
+
+
 cdef object copy_array(object array):
     return PyArray_NewCopy(<PyArrayObject*>array, NPY_KEEPORDER)
 
@@ -135,10 +151,10 @@ cdef bint add_in_place(object total, object more) noexcept:
     cdef npy_intp at, count = PyArray_SIZE(one)
     if count > SHORT_SUM or not PyArray_ISCARRAY(one) or not PyArray_ISCARRAY(other):
         return False
-    if PyArray_DESCR(one) == number_dtypes[NPY_DOUBLE]:
+    if PyArray_DESCR(one) == usual_dtypes[NPY_DOUBLE]:
         for at in range(count):
             (<double*>PyArray_DATA(one))[at] += (<double*>PyArray_DATA(other))[at]
-    elif PyArray_DESCR(one) == number_dtypes[NPY_INT64]:
+    elif PyArray_DESCR(one) == usual_dtypes[NPY_INT64]:
         for at in range(count):
             (<unsigned long long*>PyArray_DATA(one))[at] += (<unsigned long long*>PyArray_DATA(other))[at]
     else:
@@ -165,7 +181,7 @@ cdef object small_numbers_as_array(object sequence):
     if not loaded:
         load()
         return small_numbers_as_array(sequence)  # importing lets other threads change it
-    array = new_array(number_dtypes[NPY_INT64 if whole else NPY_DOUBLE], 1, &count, NULL, False)
+    array = new_array(usual_dtypes[NPY_INT64 if whole else NPY_DOUBLE], 1, &count, NULL, False)
     cdef void* data = PyArray_DATA(<PyArrayObject*>array)
     for at in range(count):
         if whole:
@@ -237,7 +253,7 @@ cdef object read_array(Envelope envelope, char** cursor, bint may_keep):
         dtype = pickle.loads(cursor[0][:length])
         cursor[0] += length
     else:
-        dtype = <object>number_dtypes[layout.type_num]
+        dtype = <object>usual_dtypes[layout.type_num]
     size *= PyDataType_ELSIZE(<PyArray_Descr*>dtype)
 
     cdef char* data = cursor[0]
@@ -258,7 +274,7 @@ cdef object read_array(Envelope envelope, char** cursor, bint may_keep):
 
 cdef int write_scalar(Packet packet, object scalar) except -1:
     cdef int type_num = scalar_types[type(scalar)]
-    cdef size_t size = PyDataType_ELSIZE(number_dtypes[type_num])
+    cdef size_t size = PyDataType_ELSIZE(usual_dtypes[type_num])
     cdef long double aligned[2]
     PyArray_ScalarAsCtype(scalar, aligned)
     cdef char* target = reserve(packet, 1 + size)
@@ -270,7 +286,7 @@ cdef int write_scalar(Packet packet, object scalar) except -1:
 cdef object read_scalar(char** cursor):
     if not loaded:
         load()
-    cdef PyArray_Descr* dtype = number_dtypes[<uint8_t>cursor[0][0]]
+    cdef PyArray_Descr* dtype = usual_dtypes[<uint8_t>cursor[0][0]]
     cdef long double aligned[2]
     memcpy(aligned, cursor[0] + 1, PyDataType_ELSIZE(dtype))
     cursor[0] += 1 + PyDataType_ELSIZE(dtype)

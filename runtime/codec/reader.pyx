@@ -14,7 +14,7 @@ from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND, PyUnicode_New
 from libc.stdint cimport int32_t, int64_t
 
 from charmlike.runtime.codec cimport tags
-from charmlike.runtime.codec.arrays cimport read_array, read_scalar
+from charmlike.runtime.codec.arrays cimport dtype_of_number, read_array, read_scalar
 from charmlike.runtime.codec.definitions cimport look_up
 from charmlike.runtime.codec.recipes cimport add_items, add_pairs, set_state
 from charmlike.runtime.codec.words cimport PyASCIIObject, new_text, read_ascii, read_name, sample_hash
@@ -137,6 +137,8 @@ cdef object read(Reader reader):
         return PyComplex_FromDoubles(parts[0], parts[1])
     elif tag == tags.NUMPY_SCALAR:
         return read_scalar(&reader.cursor)
+    elif tag == tags.DTYPE:
+        return dtype_of_number(read_count(reader))
     elif tag == tags.LOAN:
         return reader.loans[read_count(reader)]
     elif tag == tags.AGAIN:

@@ -2,12 +2,12 @@ cimport cython
 
 
 cdef enum Kind:
-    OPAQUE      # our pickler has its own way with it
     ATTRIBUTES  # pickle would make a bare instance and fill its __dict__
     SLOTS       # or its slots
     FIELDS      # a named tuple
     STANDARD    # the standard library says how to make it, and runs none of the user's code to say so
     HOOKED      # any code may say
+    ERROR       # an exception, which must arrive even if its class cannot make it again
 
 
 @cython.final
@@ -21,3 +21,4 @@ cdef class Shape:
 
 
 cdef Shape shape_of(object cls)
+cdef bint is_plain_error(object error) except -1

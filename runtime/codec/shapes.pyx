@@ -14,6 +14,9 @@ from types import MemberDescriptorType
 cdef extern from "Python.h":
     ctypedef struct VersionedType "PyTypeObject":
         unsigned int tp_version_tag  # 0 from a change to the class or a base, until a look-up gives it a new one
+    ctypedef struct MadeType "PyTypeObject":
+        void* tp_new
+        void* tp_init
     PyObject* _PyType_Lookup(VersionedType* cls, object name)
 
 cdef tuple PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs_ex__")
@@ -41,7 +44,7 @@ cdef class Shape:
         self.cls = cls
         self.is_registered = cls in registered
         if issubclass(cls, BaseException):
-            self.kind = OPAQUE
+            self.kind = ERROR
         elif self.is_registered:
             self.kind = HOOKED
         elif is_standard(cls):
@@ -68,6 +71,18 @@ cdef Shape shape_of(object cls):
             shapes.clear()
         shape = shapes[cls] = Shape(cls)
     return <Shape>shape
+
+
+cdef bint is_plain_error(object error) except -1:
+    """Whether it is nothing but its class and some text or numbers, and so needs no trial of pickling."""
+    cls = type(error)
+    cdef MadeType* own = <MadeType*>cls
+    cdef MadeType* base = <MadeType*>BaseException
+    if own.tp_new != base.tp_new or own.tp_init != base.tp_init or cls in registered or error.__dict__:
+        return False
+    if cls.__reduce__ is not BaseException.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
+        return False
+    return all([type(arg) in (str, int, float) for arg in error.args])
 
 
 cdef bint still_fits(Shape shape, object cls) except -1:

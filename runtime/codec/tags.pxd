@@ -20,6 +20,7 @@ cdef enum Tag:
     FROZENSET
     ARRAY
     NUMPY_SCALAR
+    DTYPE       # one of NumPy's own, by its number
     DEFINITION  # a class or function, by name
     INSTANCE
     SLOTTED

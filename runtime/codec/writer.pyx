@@ -1,7 +1,7 @@
 """Values to bytes.
 
-If something turns up that only pickle can write, such as a lambda or an exception, all the values go to pickle together,
-because objects can be shared between the two kinds.
+If something turns up that only pickle can write, such as a lambda, all the values go to pickle together, because
+objects can be shared between the two kinds.
 """
 
 cimport cython
@@ -17,6 +17,7 @@ from charmlike.runtime.codec.arrays cimport (
     OTHER,
     PLAIN_ARRAY,
     PLAIN_SCALAR,
+    number_of_dtype,
     numpy_kind,
     owns_data,
     write_array,
@@ -24,7 +25,7 @@ from charmlike.runtime.codec.arrays cimport (
 )
 from charmlike.runtime.codec.definitions cimport portable_global, portable_name
 from charmlike.runtime.codec.recipes cimport recipe_for, recipe_of_named_tuple
-from charmlike.runtime.codec.shapes cimport ATTRIBUTES, FIELDS, HOOKED, OPAQUE, SLOTS, Shape, shape_of
+from charmlike.runtime.codec.shapes cimport ATTRIBUTES, ERROR, FIELDS, HOOKED, SLOTS, Shape, is_plain_error, shape_of
 from charmlike.runtime.codec.small cimport (
     LONGEST_SMALL,
     SHORT,
@@ -147,6 +148,8 @@ cdef class Writer(Packet):
             return write_scalar(self, value)
         if isinstance(value, Encodable):
             return (<Encodable>value).encode(self)
+        if number_of_dtype(value) >= 0:
+            return self.write_count(tags.DTYPE, number_of_dtype(value))
         if kind is complex:
             parts[0], parts[1] = PyComplex_RealAsDouble(value), PyComplex_ImagAsDouble(value)
             self.write_tag(tags.COMPLEX)
@@ -181,7 +184,7 @@ cdef class Writer(Packet):
 
     cdef int write_record(self, object value, int depth) except -1:
         cdef Shape shape = shape_of(type(value))
-        if shape.kind == OPAQUE:
+        if shape.kind == ERROR and not is_plain_error(value):
             return NEEDS_PICKLE
         if shape.kind == ATTRIBUTES:
             self.write_tag(tags.INSTANCE)

@@ -125,6 +125,7 @@ FOLLOWED = {
     "masked": np.ma.array(np.arange(900.0), mask=np.arange(900) % 2),
     "generator": np.random.default_rng(1),
     "function": np.sum,
+    "exception": KeyError("missing", 3),
 }
 
 
@@ -135,6 +136,14 @@ def test_hooks_are_followed_without_pickle(through, monkeypatch, name):
     got = through(FOLLOWED[name])
     assert type(got) is type(expected)
     assert look(got) == look(expected)
+
+
+@pytest.mark.parametrize("code", [*np.typecodes["All"], ">f8", "U3", "M8[s]", "T"])
+def test_dtypes_arrive_equal(through, code):
+    dtypes = [np.zeros(1, code).dtype, np.dtype(code), np.dtype("f8", metadata={"unit": "m"})]
+    assert [(got, got.metadata) for got in through([np.ones(1), *dtypes])[1:]] == [
+        (one, one.metadata) for one in dtypes
+    ]
 
 
 @pytest.mark.parametrize("value", [math.sin, np.add, np.sum, ..., NotImplemented, type(None)])
