@@ -1,18 +1,15 @@
 """What `charm.start` does: check the program, join the job, run this PE, and leave."""
 
-import _io
 import atexit
-import gc
 import os
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
-from charmlike import balancing
+from charmlike import balancing, leftovers
 from charmlike.launch.options import split_runtime_options
 from charmlike.launch.pe.member import Member, join  # importing it claims this PE's place, before a subprocess can
 from charmlike.options import Options
@@ -25,9 +22,6 @@ from charmlike.runtime.profile.recorder import Recorder
 from charmlike.runtime.transport.shm import ShmTransport
 
 Entry = Callable[[list[str]], Any]
-
-modules_kept: list[object] = []
-abandoned: list[object] = []
 
 
 def checked_entry(entry: Entry | None) -> Entry:
@@ -57,12 +51,16 @@ def run_job(adopt: Callable[[Pe, str], None], entry: Entry, options: Options, re
     activate(pe)
     adopt(pe, member.job_id)
     member.on_inspect(partial(inspect, pe))
+    member.on_repeated_stop(partial(pe.services.later, 0, pe.scheduler.stop))
     balancing.configure(pe, runtime_options)
     restart = runtime_options.get("+restart")
-    pe.run(entry, args, os.path.abspath(restart[-1]) if restart else None)
-    status = member.leave()
+    try:
+        pe.run(entry, args, os.path.abspath(restart[-1]) if restart else None)
+        status = member.leave()
+    finally:  # the agent's request to stop may come just as the scheduler has stopped
+        leftovers.finish_at_exit()
     transport.close()
-    release_user_objects(pe)
+    leftovers.release(pe)
     raise SystemExit(status)
 
 
@@ -82,31 +80,3 @@ def inspect(pe: Pe, frame: FrameType | None) -> dict[str, Any]:
     from charmlike.runtime.control.snapshot import snapshot
 
     return snapshot(pe.directory, frame)
-
-
-def release_user_objects(pe: Pe) -> None:
-    """Python cannot see through the runtime's records, so it would end without closing the files that they reach."""
-    for collection in pe.directory.collections.values():
-        collection.release_chares()
-    # Python empties the namespace of a module that is still referred to at its end.
-    modules_kept.append(sys.modules["__main__"])
-    for coroutine in pe.scheduler.suspended.values():
-        frame = coroutine.stack.gr_frame
-        while frame is not None:
-            abandoned.extend(frame.f_locals.values())
-            frame = frame.f_back
-    for found in gc.get_objects():
-        if isinstance(found, _io._IOBase):
-            with suppress(OSError, ValueError):
-                found.flush()
-
-
-@atexit.register  # on import, so that it runs after the program's own handlers
-def close_abandoned_files() -> None:
-    """Suspended coroutines are never unwound, and a file such as a gzip one is whole only once it is closed."""
-    attributes = [value for holder in abandoned if isinstance(holder, Chare) for value in vars(holder).values()]
-    files = [found for found in abandoned + attributes if isinstance(found, _io._IOBase)]
-    for file in reversed(files):  # one that wraps another was made after it
-        if file not in (sys.stdin, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-            with suppress(OSError, ValueError):
-                file.close()

@@ -3,10 +3,11 @@
 import gzip
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
-from jobs import needs, start_job
+from jobs import needs, run_job, start_job
 
 import charmlike
 from charmlike import CharmlikeError, NotThreadedError, charm
@@ -230,6 +231,71 @@ def test_files_left_open_are_written(jobs, tmp_path, ending):
     for pe in range(2):
         assert [(tmp_path / f"{name}{pe}").read_text() for name in ("attribute", "local", "global")] == ["kept"] * 3
         assert gzip.decompress((tmp_path / f"zipped{pe}").read_bytes()) == b"kept"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit()", 0), ("os.kill(os.getpid(), 9)", 137)])
+def test_files_that_must_be_closed_are_whole_whatever_holds_them(tmp_path, ending, status):
+    source = f"""
+        import gzip, os, zipfile
+        from charmlike import *
+        def zipped(name):
+            file = gzip.open(name + ".gz", "wt")
+            file.write("kept")
+            return file
+        def archive(name):
+            file = zipfile.ZipFile(name + ".zip", "w")
+            file.writestr("member", "kept")
+            return file
+        class Log:
+            def __init__(self, name):
+                self.file = gzip.open(name + ".gz", "wt")
+            def __del__(self):
+                self.file.write("kept")
+        class Writer(Chare):
+            def __init__(self, name):
+                self.files = [zipped(name), archive(name), Log(name + "-log")]
+            def time(self):
+                charm.scheduleCallableAfter(self.time, 600)
+            @coro
+            def write(self):
+                global shared
+                shared = zipped("global"), archive("global"), Log("global-log")
+                Writer.file = zipped("class")
+                local = [zipped("local")]
+                Future().get()
+        def main(args):
+            Chare(Writer, ["suspended"], 1).write()
+            Chare(Writer, ["timer"], 1).time()
+            charm.waitQD()
+            {ending}
+        charm.start(main)
+    """
+    assert len(run_job(source, 2, cwd=tmp_path, status=status).stderr.splitlines()) == bool(status)
+    assert [gzip.decompress(path.read_bytes()) for path in tmp_path.glob("*.gz")] == [b"kept"] * 8
+    assert [zipfile.Path(path, "member").read_text() for path in tmp_path.glob("*.zip")] == ["kept"] * 3
+
+
+def test_a_pe_whose_method_swallows_the_stop_still_ends_in_order(tmp_path):
+    source = """
+        import os, time
+        from charmlike import *
+        class Writer(Chare):
+            def write(self, begun):
+                self.file = open("data", "w")
+                self.file.write("kept")
+                try:
+                    begun.send()
+                    time.sleep(60)
+                except:
+                    pass
+        def main(args):
+            Chare(Writer, onPE=1).write(begun := Future())
+            begun.get()
+            os.kill(os.getpid(), 9)
+        charm.start(main)
+    """
+    run_job(source, 2, cwd=tmp_path, status=137)
+    assert (tmp_path / "data").read_text() == "kept"
 
 
 def test_a_job_on_one_host_opens_no_network_port():

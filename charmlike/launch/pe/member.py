@@ -41,6 +41,7 @@ class Member:
         self._pid = os.getpid()
         self._outcome: Outcome | None = None
         self._snapshot: Snapshot | None = None
+        self._stop: Callable[[], None] = lambda: None
         self._left = False
         signal.signal(wire.DUMP_STACK, signal.SIG_IGN)  # what faulthandler puts back as Python ends
         faulthandler.register(wire.DUMP_STACK, stack_fd, all_threads=True)
@@ -65,6 +66,10 @@ class Member:
     def on_inspect(self, snapshot: Snapshot) -> None:
         """`snapshot(frame)` says what this PE is doing, in data that `marshal` takes. A signal handler calls it."""
         self._snapshot = snapshot
+
+    def on_repeated_stop(self, stop: Callable[[], None]) -> None:
+        """A signal handler calls `stop` if SystemExit has not made this PE leave: a bare `except` swallows it."""
+        self._stop = stop
 
     def leave(self) -> int:
         """The scheduler has stopped in good order. Return the status for this process to exit with."""
@@ -155,6 +160,8 @@ class _LaunchedMember(Member):
     def _obey(self, request: wire.Message, frame: FrameType | None) -> None:
         if request[0] == "stop":
             unwinding.unwind(request[1], frame)
+            self._outcome = self._outcome or Outcome(request[1])
+            self._stop()
         elif request[0] == "terminate":
             _terminate(frame)
         elif self._snapshot:
