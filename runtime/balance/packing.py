@@ -62,9 +62,7 @@ class Packing:
 
     def reduce_array(self, array: Any) -> Any:
         plain = sys.modules["numpy"].ndarray
-        owner = array
-        while isinstance(owner.base, plain):
-            owner = owner.base
+        owner = owner_of(array, plain)
         if array.flags.writeable and isinstance(getattr(owner.base, "obj", owner.base), mmap.mmap):
             raise CharmlikeError("it is mapped from a file or from shared memory, which a copy would not be")
         self.owners.append(owner)
@@ -74,6 +72,20 @@ class Packing:
             raise CharmlikeError("it is a view of another of the chare's arrays, of a kind that cannot be made again")
         offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
         return view_of, (owner, offset, array.shape, array.strides, array.dtype, array.flags.writeable)
+
+
+def owner_of(array: Any, plain: type) -> Any:
+    """The last array behind a view. A memoryview may stand between them, as does a stand-in after `as_strided`."""
+    owner = behind = array
+    while behind is not None:
+        if isinstance(behind, plain):
+            owner = behind
+        if isinstance(behind, memoryview):
+            behind = behind.obj
+        else:
+            is_view = isinstance(behind, plain) or type(behind).__module__.startswith("numpy.")
+            behind = getattr(behind, "base", None) if is_view else None
+    return owner
 
 
 def travellers_class() -> type:

@@ -245,12 +245,16 @@ def test_views_stay_views_and_a_local_branch_becomes_the_new_pes(tmp_path):
             self.views = [self.grid[1:-1, 1:-1], self.grid.T[0, ::-1], self.columns[5]]
             self.left, self.right = np.split(np.zeros(4), [3])
             self.overlap = self.left[1:]
+            self.line = np.zeros(6)
+            self.views.append(np.lib.stride_tricks.sliding_window_view(self.line[:3], 2, writeable=True))
+            self.views.append(np.asarray(memoryview(self.line)[4:]))
 
         def write(self, group, value):
             for view in *self.views, self.overlap:
                 view.fill(value)
             assert self.branch is group.ckLocalBranch()
             same([array.sum() / value for array in (self.grid, self.columns, self.left, self.right)], [8, 400, 2, 0])
+            same(list(self.line / value), [1, 1, 1, 0, 1, 1])
 
         def verify(chare, group):
             for value, pe in enumerate([1, 0], 2):
