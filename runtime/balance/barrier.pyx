@@ -112,6 +112,9 @@ cdef class Barrier:
         self.remove(element)
         self.rounds.note_destruction()
 
+    def remove_array(self, Collection collection):
+        self.rounds.note_end_of(collection)
+
     def arrive(self, Element element):
         if not element.uses_sync:
             raise CharmlikeError(f"{element} called AtSync, so it must be created with useAtSync=True")

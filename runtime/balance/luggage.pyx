@@ -106,7 +106,9 @@ cpdef int install(Element element, tuple record, object chare, bint moved) excep
     elif collection.form == GROUP:
         collection.constructor_call = calls[0]
     collection.admit(element.slot, element)
-    if element.uses_sync:
+    if element.uses_sync and not (element.counted or moved):
+        collection.directory.barrier.add_inserted(element)  # a restarted job must wait for ckDoneInserting too
+    elif element.uses_sync:
         collection.directory.barrier.add(element)
     for call in calls:
         collection.scheduler.ready.append(call)

@@ -75,10 +75,19 @@ class Rounds:
         self.destroyed += 1
         self.report_soon()
 
+    def note_end_of(self, array: Collection) -> None:
+        """No ckDoneInserting will come for a destroyed array, and only a cut can count the elements that are left."""
+        if array.id in self.inserting:
+            self.cut.request(("census",))
+
+    def is_alive(self, array: int) -> bool:
+        known = self.directory.collections[array]
+        return known is not None and not known.destroyed
+
     def census(self, sealed: set[int], resume: bool) -> int:
         """In a cut that may have changed who is where. Reports that were made before it are void."""
         self.destroyed = 0
-        self.inserting = {array: name for array, name in self.inserting.items() if array not in sealed}
+        self.inserting = {id: name for id, name in self.inserting.items() if id not in sealed and self.is_alive(id)}
         if resume:
             self.resume()
         self.report_soon()

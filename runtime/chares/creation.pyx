@@ -291,6 +291,7 @@ cdef class Creator(Handler):
         """Every member has been told to destroy itself."""
         self.directory.teams.condemn(collection)
         collection.destroyed = True
+        self.directory.barrier.remove_array(collection)
         for messages in collection.early.values():
             self.directory.scheduler.mailbox.replay(messages)
         collection.early.clear()

@@ -41,7 +41,8 @@ class Checkpoints:
         self.when_done: Callable[[], None] | None = None
         self.failure: str | None = None
         self.orphans: list[tuple[Future[Any], str]] = []  # after a restart: what the entry would have read
-        ending.unfinished = self.unread_orphan
+        self.restarted_idle = False
+        ending.unfinished = self.why_unfinished
         ending.before_exit = self.finish_pending
         services.listen(self.note_failure)
         waves.answer_with(self.obstacles, self.write)
@@ -172,7 +173,12 @@ class Checkpoints:
                 found.append((task.awaited, f"the future that {task.describe()} was waiting for ({place})"))
         return found + self.orphans
 
-    def unread_orphan(self) -> str | None:
+    def why_unfinished(self) -> str | None:
+        if self.restarted_idle:
+            return (
+                "The restarted job had nothing to do, as its checkpoint has no resume and no calls to run. A restart "
+                "skips the entry: give charm.checkpoint a method or function as resume, to carry the job on."
+            )
         for future, description in self.orphans:
             if future.ready() and not was_read(future):
                 return (

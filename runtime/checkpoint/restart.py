@@ -21,7 +21,7 @@ class Restart:
         self.checkpoints = checkpoints
         self.services = checkpoints.services
         self.resumes: list[Resume] = []
-        waves.answer_with(self.restore, self.restore_reductions, self.finish)
+        waves.answer_with(self.restore, self.restore_reductions, self.finish, self.has_work)
 
     def load(self, folder: str) -> Script[None]:
         ending = self.checkpoints.ending
@@ -32,6 +32,7 @@ class Restart:
                 return
         self.checkpoints.call(self.resumes)
         yield from self.checkpoints.cut.land()
+        self.checkpoints.restarted_idle = not self.resumes and not any((yield (self.has_work,)))
         ending.supervisor.checkpointed(folder)
 
     def restore(self, folder: str) -> str | None:
@@ -56,6 +57,11 @@ class Restart:
         finish = self.restorer.finish
         del self.restorer
         return self.attempt(finish)
+
+    def has_work(self) -> bool:
+        scheduler, checkpoints = self.services.scheduler, self.checkpoints
+        at_sync = checkpoints.directory.barrier.arrived
+        return bool(scheduler.frozen or scheduler.timers.pending or checkpoints.quiescence.callbacks or at_sync)
 
     def attempt(self, step: Callable[[], None]) -> str | None:
         try:

@@ -182,6 +182,42 @@ def test_a_restart_whose_answer_only_the_entry_would_read_fails():
     assert "nobody has read the future that main was waiting for (job.py, line" in failure(source, 2, RESTART, cwd=".")
 
 
+@pytest.mark.parametrize("pes", [1, 3])
+def test_a_restart_with_nothing_to_do_says_so(pes):
+    source = """
+        def main(args):
+            array = Array(Worker, 3)
+            where(array)
+            if "queued" in args:
+                array[0].do(lambda self: passed())  # on this PE, so it cannot run first
+            charm.checkpoint("saved")
+    """
+    run(source, cwd=".")
+    assert "has no resume and no calls to run" in failure(source, pes, RESTART, cwd=".")
+    run(source, flags="queued", cwd=".")
+    check(source, pes, RESTART, cwd=".")
+
+
+def test_a_round_still_waits_for_the_end_of_insertion_after_a_restart():
+    both_runs("""
+        def insert_more(array, done):
+            charm.waitQD()
+            array.ckInsert(2, useAtSync=True)
+            array[2].sync(done)
+            array.ckDoneInserting()
+            same(len(done.get()), 3)
+            passed()
+
+        def main(args):
+            array, done = Array(Worker, ndims=1), Future()
+            for index in range(2):
+                array.ckInsert(index, useAtSync=True)
+                array[index].sync(done)
+            charm.waitQD()
+            charm.checkpoint("saved", partial(insert_more, array, done))
+    """, 2, 3)  # fmt: skip
+
+
 def test_classes_and_reducers_made_in_the_entry_come_back():
     both_runs("""
         def main(args):

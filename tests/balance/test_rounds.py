@@ -81,6 +81,20 @@ def test_at_sync_from_the_constructor_and_from_resume(flags):
     """, 3, flags)  # fmt: skip
 
 
+@pytest.mark.parametrize("pe", [0, 1])
+def test_an_array_that_is_destroyed_before_it_is_done_inserting_holds_no_round_up(pe):
+    check(f"""
+        def main(args):
+            kept, dropped = Array(Worker, 3, useAtSync=True), Array(Worker, ndims=1)
+            dropped.ckInsert(0, onPE={pe}, useAtSync=True)
+            where(dropped)
+            dropped.ckDestroy()
+            same(balance(kept), [1, 2, 0])
+            same(balance(kept), [2, 0, 1])
+            passed()
+    """, 3, "+balancer RotateLB")  # fmt: skip
+
+
 def test_rounds_follow_insertion_destruction_and_moves():
     check("""
         def main(args):
