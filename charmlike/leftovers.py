@@ -5,6 +5,7 @@ closing what they reach, and a file such as a gzip one is whole only once it is 
 """
 
 import _io
+import atexit
 import gc
 import io
 import sys
@@ -32,7 +33,13 @@ class LastStep:
 def release(pe: Pe) -> None:
     for collection in pe.directory.collections.values():
         collection.release_chares()
-    flush(instances(_io._IOBase))  # now, in case the PE is killed in an atexit handler
+    flush_all()  # now, in case the PE is killed in an atexit handler
+
+
+@atexit.register  # on import, so that it runs after the program's own handlers
+def flush_all() -> None:
+    if modules_kept:  # so this process has been a PE
+        flush(instances(_io._IOBase))
 
 
 def finish_at_exit() -> None:
@@ -63,14 +70,23 @@ def empty_chares() -> None:
 
 
 def close_files() -> None:
-    """Ordinary ones stay open, for the finalizers that are still to run."""
+    """Ordinary ones stay open, for the finalizers that are still to run.
+
+    Python aborts here on a file that a daemon thread is using, so no other is touched without need.
+    """
     files = instances(_io._IOBase)
-    flush(files)
-    for file in files:
-        if not isinstance(file, WHOLE_ONCE_FLUSHED):
+    if unfinished := [file for file in files if needs_closing(file)]:
+        flush(files)
+        for file in unfinished:
             with suppress(Exception):
                 file.close()
-    flush(files)
+        flush(files)
+
+
+def needs_closing(file: Any) -> bool:
+    with suppress(Exception):
+        return not isinstance(file, WHOLE_ONCE_FLUSHED) and not file.closed and file.writable()
+    return False
 
 
 def flush(files: list[Any]) -> None:

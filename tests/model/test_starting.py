@@ -275,6 +275,22 @@ def test_files_that_must_be_closed_are_whole_whatever_holds_them(tmp_path, endin
     assert [zipfile.Path(path, "member").read_text() for path in tmp_path.glob("*.zip")] == ["kept"] * 3
 
 
+def test_a_daemon_thread_may_be_reading_when_the_job_ends():
+    source = """
+        import gzip, os, threading
+        from charmlike import *
+        def main(args):
+            global zipped
+            zipped = gzip.open("zipped", "w")
+            reader, writer = os.pipe()
+            threading.Thread(target=open(reader, "rb").read, daemon=True).start()
+            os.write(writer, bytes(1 << 20))  # more than the pipe holds, so the reading has begun
+            exit()
+        charm.start(main)
+    """
+    assert run_job(source, 1) == (0, "", "")
+
+
 def test_a_pe_whose_method_swallows_the_stop_still_ends_in_order(tmp_path):
     source = """
         import os, time
