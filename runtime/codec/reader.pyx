@@ -265,9 +265,14 @@ cdef inline tuple read_tuple(Reader reader, Py_ssize_t count, Py_ssize_t number)
 cdef object fill(Reader reader, object sequence, Py_ssize_t count, Py_ssize_t number):
     remember(reader, number, sequence)
     cdef PyObject** items = PySequence_Fast_ITEMS(sequence)
-    cdef Py_ssize_t at
-    for at in range(count):
-        items[at] = new_reference(read(reader))
+    cdef Py_ssize_t at = 0
+    try:
+        while at < count:
+            items[at] = new_reference(read(reader))
+            at += 1
+    finally:
+        for at in range(at, count):  # after a failure, an item's finalizer may still look at the sequence
+            items[at] = new_reference(None)
     return sequence
 
 
