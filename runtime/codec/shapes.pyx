@@ -78,9 +78,11 @@ cdef bint is_plain_error(object error) except -1:
     cls = type(error)
     cdef MadeType* own = <MadeType*>cls
     cdef MadeType* base = <MadeType*>BaseException
-    if own.tp_new != base.tp_new or own.tp_init != base.tp_init or cls in registered or error.__dict__:
+    if own.tp_new != base.tp_new or own.tp_init != base.tp_init or cls in registered:
         return False
     if cls.__reduce__ is not BaseException.__reduce__ or cls.__reduce_ex__ is not object.__reduce_ex__:
+        return False
+    if cls.__setstate__ is not BaseException.__setstate__ or error.__dict__:  # looking gives it an empty state
         return False
     return all([type(arg) in (str, int, float) for arg in error.args])
 
