@@ -11,6 +11,11 @@ from types import CodeType, FunctionType
 from charmlike.runtime.codec.exceptions import reduce_exception
 from charmlike.runtime.errors import ArgumentError, BacklogError
 
+
+cdef extern from "Python.h":
+    enum:
+        Py_TPFLAGS_IMMUTABLETYPE
+
 PLACEHOLDER = bytearray(1)
 cdef object first_reducer = None
 
@@ -36,15 +41,18 @@ class Pickler(pickle.Pickler):
         self.file = io.BytesIO()
         self.travels_beside = travels_beside
         self.beside = []
+        self.followed = {}
         super().__init__(self.file, 5, buffer_callback=in_band)
 
-    def pack(self, values):
+    def pack(self, values, followed=()):
+        """`followed` has the recipes that hooks have given already, by the ids of their objects."""
         try:
-            return self.attempt(self, values)
+            return self.attempt(self, values, followed)
         except ByValue:
-            return self.attempt(by_value_pickler()(self), values)
+            return self.attempt(by_value_pickler()(self), values, followed)
 
-    def attempt(self, pickler, values):
+    def attempt(self, pickler, values, followed):
+        self.followed.update(followed)
         try:
             pickler.dump(values)
             return self.file.getvalue(), self.beside
@@ -56,6 +64,7 @@ class Pickler(pickle.Pickler):
             raise refusal from None
         finally:
             self.beside = []
+            self.followed.clear()
             self.file.seek(0)
             self.file.truncate()
             pickler.memo = {}  # `clear_memo` would go over the table of the longest pickle so far
@@ -75,12 +84,21 @@ class Pickler(pickle.Pickler):
             return same, (pickle.PickleBuffer(PLACEHOLDER),)
         if isinstance(value, BaseException):
             return reduce_exception(value)
+        # Once only: if its arguments lead back to the object, pickle asks again, and needs ones that it has not begun.
+        if self.followed and id(value) in self.followed:
+            return self.followed.pop(id(value)).reduced()
         return NotImplemented
 
 
 def reduce_code(code):
     """cloudpickle would drop the file's name, which tracebacks need."""
     return marshal.loads, (marshal.dumps(code),)
+
+
+cdef bint is_compiled(object definition) except -1:
+    """The receiver could not rebuild such a class from its parts. cloudpickle has names for the built-in ones."""
+    is_immutable = isinstance(definition, type) and definition.__flags__ & Py_TPFLAGS_IMMUTABLETYPE
+    return is_immutable and definition.__module__ != "builtins"
 
 
 def in_band(buffer):
@@ -102,7 +120,8 @@ def by_value_pickler():
             if isinstance(value, CodeType):
                 return reduce_code(value)
             if isinstance(value, (type, FunctionType)):
-                return NotImplemented if portable_name(value) else super().reducer_override(value)
+                by_name = portable_name(value) or is_compiled(value)
+                return NotImplemented if by_name else super().reducer_override(value)
             return self.plain.reduce_instance(value)
 
     return ByValuePickler

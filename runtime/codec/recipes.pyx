@@ -1,6 +1,7 @@
 """Pickle's recipes: what an object's `__reduce_ex__` says of how to make it, and making it so."""
 
 cimport cython
+from cpython.iterator cimport PyIter_Check
 from cpython.object cimport Py_SIZE
 from cpython.tuple cimport PyTuple_GetSlice
 
@@ -16,7 +17,12 @@ cdef object new_object = copyreg.__newobj__
 @cython.no_gc
 @cython.freelist(8)
 cdef class Recipe:
-    pass
+    def reduced(self):
+        """As the hook gave it."""
+        maker, args = (new_object, (self.maker, *self.args)) if self.is_bare else (self.maker, self.args)
+        items = None if self.items is None else iter(self.items)
+        pairs = None if self.pairs is None else zip(self.pairs[::2], self.pairs[1::2])
+        return maker, args, self.state, items, pairs
 
 
 cdef Recipe recipe_of_named_tuple(object value):
@@ -41,9 +47,12 @@ cdef object recipe_for(object value):
 
 
 cdef Recipe from_parts(object value, tuple parts):
-    cdef Py_ssize_t count = len(parts)
+    cdef Py_ssize_t at, count = len(parts)
     if not 2 <= count <= 5 or not callable(parts[0]) or type(parts[1]) is not tuple:
         return None
+    for at in range(3, count):
+        if parts[at] is not None and not PyIter_Check(parts[at]):
+            return None
     cdef Recipe recipe = Recipe.__new__(Recipe)
     recipe.maker, recipe.args = parts[0], parts[1]
     if recipe.maker is new_object:
@@ -58,18 +67,21 @@ cdef Recipe from_parts(object value, tuple parts):
         recipe.pairs = value  # in a copy, every item would look shared
     elif count > 4 and parts[4] is not None:
         recipe.pairs = pairs = []
-        for key, item in parts[4]:
+        for pair in parts[4]:
+            if not isinstance(pair, tuple):
+                return None
+            key, item = pair
             pairs.append(key)
             pairs.append(item)
     return recipe
 
 
 cdef int add_items(object value, list items) except -1:
-    extend = getattr(value, "extend", None)
+    extend = getattr(value, "extend", None) if items else None
     if extend is None:
         for item in items:
             value.append(item)
-    elif items:
+    else:
         extend(items)
     return 0
 

@@ -36,6 +36,7 @@ from charmlike.runtime.codec.small cimport (
 )
 from charmlike.runtime.codec.words cimport sample_hash
 
+from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType
 
 from charmlike.runtime.errors import ArgumentError
@@ -74,8 +75,6 @@ cdef class Writer(Packet):
         cdef size_t written = self.cursor - self.start, blocks = self.block_count
         cdef Py_ssize_t number, loans = len(self.loans)
         self.mutable = self.remembers_all = False
-        if self.seen_count:  # an earlier write failed
-            self.forget_seen()
         if self.write_each(values, count):
             self.take_back(written, blocks, loans)
             if not self.remembers_all or self.write_each(values, count):
@@ -89,13 +88,14 @@ cdef class Writer(Packet):
     cdef inline int write_each(self, PyObject** values, Py_ssize_t count) except -1:
         cdef Py_ssize_t number
         self.has_cycle = self.needs_whole = False
+        if self.seen_count:  # from an earlier try, or a write that failed
+            self.forget_seen()
         for number in range(write_small(self, values, count), count):
             if self.write(<object>values[number], 0):
                 return NEEDS_PICKLE
         return 0
 
     cdef int take_back(self, size_t written, size_t blocks, Py_ssize_t loans) except -1:
-        self.forget_seen()
         self.cursor = self.start + written
         self.drop_blocks(blocks)
         del self.loans[loans:]
@@ -103,12 +103,15 @@ cdef class Writer(Packet):
 
     cdef int write_pickled(self, tuple values) except -1:
         self.pickles_views = False
+        held = self.seen_later or ()
+        self.forget_seen()
+        followed = {id(value): recipe for value, recipe in pairwise(held) if type(recipe) is Recipe}
         if self.pickler is None:
             from charmlike.runtime.codec.pickling import Pickler
             self.pickler = Pickler(travels_beside_pickle)
         cdef bytes data
         cdef list beside
-        data, beside = self.pickler.pack(values)
+        data, beside = self.pickler.pack(values, followed)
         self.needs_whole = 0
         self.write_bytes(tags.PICKLED, data, len(data))
         if self.write_container(beside, 0):
@@ -202,7 +205,13 @@ cdef class Writer(Packet):
         recipe = recipe_for(value)
         if type(recipe) is str:
             return self.write_name(portable_global(value, <str>recipe))
-        return NEEDS_PICKLE if recipe is None else self.write_recipe(<Recipe>recipe, depth)
+        if recipe is None:
+            return NEEDS_PICKLE
+        if shape.kind == HOOKED:  # pickle may yet need the recipe, and a second call of the hook could give another
+            self.seen_later = self.seen_later or []
+            self.seen_later.append(value)
+            self.seen_later.append(recipe)
+        return self.write_recipe(<Recipe>recipe, depth)
 
     cdef int write_slots(self, object value, tuple names, int depth) except -1:
         self.write_tag(tags.SLOTTED)
@@ -220,7 +229,10 @@ cdef class Writer(Packet):
         self.write_tag(tags.NEW_OBJECT if recipe.is_bare else tags.RECIPE)
         self.mutable = True
         self.needs_whole += 1
-        if self.write(recipe.maker, depth) or self.write_container(recipe.args, depth):
+        if self.write(recipe.maker, depth):
+            return NEEDS_PICKLE
+        is_long = len(recipe.args) >= SHORT  # so worth remembering, as many objects may give the same tuple
+        if self.write(recipe.args, depth) if is_long else self.write_container(recipe.args, depth):
             return NEEDS_PICKLE
         if self.write_tag(tags.NONE) if recipe.items is None else self.write_container(recipe.items, depth):
             return NEEDS_PICKLE
@@ -239,13 +251,13 @@ cdef class Writer(Packet):
         return NEEDS_PICKLE if self.needs_whole and self.has_cycle else 0
 
     cdef int write_container(self, object value, int depth) except -1:
-        # Copying a strided array lets other threads run, so each item is held, and the size checked, on the way.
+        # Hooks can change it, and so can other threads, so each item is held, and the size checked, on the way.
         cdef type kind = type(value)
-        cdef Py_ssize_t count, written, position = 0
+        cdef Py_ssize_t size, count, written, position = 0
         cdef PyObject* pair[2]
         if isinstance(value, dict):
             self.mutable = True
-            count = PyDict_Size(value)
+            size = count = PyDict_Size(value)
             self.write_count(tags.DICT, count)
             is_large = count >= tags.LARGE_DICT
             if is_large:
@@ -265,7 +277,7 @@ cdef class Writer(Packet):
                 self.needs_whole -= 1
                 if self.write(held, depth):
                     return NEEDS_PICKLE
-            return NEEDS_PICKLE if count else 0
+            return NEEDS_PICKLE if count or PyDict_Size(value) != size else 0
 
         cdef uint8_t tag = tags.TUPLE if kind is tuple else tags.LIST
         if kind is set or kind is frozenset:
@@ -275,9 +287,7 @@ cdef class Writer(Packet):
         count = PySequence_Fast_GET_SIZE(value)
         self.write_count(tag, count)
         self.needs_whole += tag >= tags.SET
-        while position < count:
-            if PySequence_Fast_GET_SIZE(value) != count:
-                return NEEDS_PICKLE
+        while position < count and PySequence_Fast_GET_SIZE(value) == count:
             position += write_small(self, PySequence_Fast_ITEMS(value) + position, count - position)
             if position < count:
                 held = <object>PySequence_Fast_ITEMS(value)[position]
@@ -285,7 +295,7 @@ cdef class Writer(Packet):
                     return NEEDS_PICKLE
                 position += 1
         self.needs_whole -= tag >= tags.SET
-        return 0
+        return NEEDS_PICKLE if PySequence_Fast_GET_SIZE(value) != count else 0
 
     cdef int write_text(self, str text) except -1:
         if PyUnicode_IS_COMPACT_ASCII(text):
@@ -314,7 +324,7 @@ cdef class Writer(Packet):
             self.seen[self.seen_count] = <PyObject*>value
         else:
             if self.seen_numbers is None:
-                self.seen_numbers, self.seen_later = IdTable(), []
+                self.seen_numbers, self.seen_later = IdTable(), self.seen_later or []
             known = self.seen_numbers.get(<size_t><PyObject*>value)
             if known is not None:
                 self.write_count(tags.AGAIN, known)

@@ -1,12 +1,15 @@
 """Objects with pickling hooks arrive as pickle would bring them, though the codec follows the hooks itself."""
 
 import array
+import ctypes
 import functools
+import gc
 import math
 import operator
 import os
 import pickle
 import re
+import sys
 import types
 import uuid
 
@@ -81,6 +84,19 @@ class Settings(dict):
         super().__setitem__(key, item + 1)
 
 
+class Wrapper(Record):
+    """Before it has its state, looking for a missing attribute never ends."""
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+    def __reduce__(self):
+        return Wrapper, (), vars(self), iter([])
+
+
 def set_by_hand(record, state):
     record.by_hand = state
 
@@ -108,6 +124,7 @@ FOLLOWED = {
     "order": reducing(Log, (), "last", [1, 2], [([], 3), ([], 4)]),
     "false state": reducing(Log, (), 0),
     "no items": reducing(Record, (), None, [], []),
+    "wrapper": Wrapper(inner=[]),
     "slots and dict": Mixed(),
     "keywords for __new__": Keyworded(size=1),
     "float": Metres(2.5),
@@ -169,6 +186,9 @@ def test_what_only_pickle_can_follow_is_left_to_it(through):
         lambda: (pickle.copyreg.__newobj__, ()),
         lambda: (pickle.copyreg.__newobj__, (Log,)),
         lambda: (Record, (), None, None, iter([(1, 2, 3)])),
+        lambda: (Record, (), None, [1]),
+        lambda: (dict, (), None, None, {"ab": 1}),
+        lambda: (dict, (), None, None, iter(["ab"])),
     ],
 )
 def test_a_faulty_hook_is_refused_at_the_sender(through, hook):
@@ -188,3 +208,87 @@ def test_a_hook_may_change_the_container_that_is_being_written(through):
     items = [[number] for number in range(50)]
     items.insert(25, Reducing(lambda: items.clear() or (int, ())))
     assert through(items) == []
+
+
+class Draining(Record):
+    """Its hook can be called only once."""
+
+    def __getstate__(self):
+        return {"got": list(self.source), "parent": self.parent}
+
+
+@pytest.mark.parametrize("reason", ["cycle", "exception", "lambda"])
+@pytest.mark.parametrize("before", [0, 40])
+def test_pickle_goes_on_from_what_the_hooks_have_given(through, reason, before):
+    parent = [[] for _ in range(before)]
+    parent.append(Draining(source=iter("abc"), parent=parent if reason == "cycle" else None))
+    parent.append(reducing(Log, (), "last", [1, 2], [(3, 4)]))
+    parent += [[] for _ in range(40)]
+    parent.append({"cycle": None, "exception": KeyError([1]), "lambda": lambda: 0}[reason])
+    got = through(parent)
+    assert got[before].got == ["a", "b", "c"]
+    assert got[before].parent is (got if reason == "cycle" else None)
+    assert got[before + 1].args == (("append", 1), ("append", 2), ("set", 3, 4), ("state", "last"))
+
+
+class Bag(frozenset):
+    pass
+
+
+def test_an_object_may_be_reached_from_its_own_arguments(through):
+    member = Record()
+    member.bag = Bag([member])
+    got = through(member.bag)
+    assert [one.bag is got for one in got] == [True]
+
+
+def test_no_item_is_lost_when_a_hook_makes_the_container_grow(through):
+    items = [1, Reducing(lambda: items.append(5) or (int, ()))]
+    assert through(items) == [1, 0, 5]
+
+    def refill():
+        del table["old"]
+        table.update(dict.fromkeys(range(20)))
+        return int, ()
+
+    table = {"old": 1, "hook": Reducing(refill), "next": 2, "last": 3}
+    assert through(table) == {"hook": 0, "next": 2, "last": 3, **dict.fromkeys(range(20))}
+
+
+class Watcher(Record):
+    last_seen = None
+
+    def __del__(self):
+        Watcher.last_seen = list(self.holder)[1:]
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_failed_read_leaves_no_holes_for_a_finalizer_to_find(through, kind):
+    watcher = Watcher()
+    watcher.holder = kind([watcher, reducing(int, ("no number",)), 3])
+    gc.collect()
+    with pytest.raises(ValueError, match="no number"):
+        through(watcher.holder)
+    gc.collect()
+    assert Watcher.last_seen == [None, None]
+
+
+@pytest.mark.parametrize("value", [(ctypes.c_int * 3)(), sys.version_info])
+def test_a_compiled_class_without_a_name_is_refused_at_the_sender(through, value):
+    with pytest.raises(ArgumentError, match="cannot send"):
+        through(value)
+
+
+class CodedError(Exception):
+    def __setstate__(self, state):
+        self.code = state["code"]
+
+
+def test_an_exception_without_attributes_is_given_no_state(through):
+    assert through(CodedError("why")).args == ("why",)
+
+
+def test_long_arguments_that_many_objects_give_travel_once(through):
+    args = tuple(range(1000))
+    first, second = through([reducing(KeyError, args), reducing(KeyError, args)])
+    assert first.args == args and first.args is second.args
