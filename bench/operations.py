@@ -12,7 +12,7 @@ PAYLOADS = (
     "float string unicode-64KiB bytes-1MiB numpy-scalar dataclass dataclasses-1000 nested-arrays array-16KiB "
     "floats-million dict-10000 words-10000 tuples-100000 records-5000 slots-1000 enum floats-and-enum counter-1000 "
     "ordered-dict big-int date range arrays-1000 hooked floats-and-hooked named-tuples-1000 rows-100 flags-3000 "
-    "partial exception dtype datetime64 text-array object-array"
+    "partial exception dtype datetime64 text-array object-array structured-arrays-200"
 )
 # Python's building of the value, or the class's own hooks, take most of the time.
 FLOORED = (

@@ -90,4 +90,5 @@ PAYLOADS = {
     "masked-array": lambda: (1000, {"field": np.ma.array(np.ones(100), mask=np.arange(100) % 2)}),
     "generator": lambda: (1000, np.random.default_rng(1)),
     "structured-array": lambda: (2000, np.zeros(50, [("x", "f8"), ("id", "i4")])),
+    "structured-arrays-200": lambda: (100, np.split(np.zeros(2000, [("x", "f8"), ("id", "i4")]), 200)),
 }

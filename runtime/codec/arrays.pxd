@@ -9,8 +9,9 @@ cdef enum Kind:
 
 cdef Kind numpy_kind(object value) except? OTHER
 cdef bint is_numpy_scalar(object value) noexcept
+cdef object unusual_dtype(object array)
 cdef int write_array(Packet packet, object array) except -1
-cdef object read_array(Envelope envelope, char** cursor, bint may_keep)
+cdef object read_array(Envelope envelope, char** cursor, bint may_keep, object dtype)
 cdef int write_scalar(Packet packet, object scalar) except -1
 cdef object read_scalar(char** cursor)
 cdef int number_of_dtype(object value) noexcept

@@ -11,7 +11,6 @@ from charmlike.runtime.codec.ownership cimport hand_over
 from charmlike.runtime.transport.base cimport reserve
 from charmlike.runtime.transport.heap cimport Block, contents, copy_bulk
 
-import pickle
 import sys
 
 
@@ -55,7 +54,6 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     LARGEST_INLINE = 2048  # past this, one copy into a block beats three through the inbox
     SHORT_SUM = 256
-    PICKLED_DTYPE = 255
     FORTRAN = 1
     IN_BLOCK = 2
 
@@ -199,6 +197,14 @@ cdef object new_array(PyArray_Descr* dtype, int ndim, npy_intp* shape, void* dat
     return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, NULL, data, flags, NULL)
 
 
+cdef object unusual_dtype(object array):
+    """None if its number says all about it."""
+    cdef PyArray_Descr* dtype = PyArray_DESCR(<PyArrayObject*>array)
+    if is_number(dtype.type_num) and dtype.byteorder != b">" and PyDataType_METADATA(dtype) == NULL:
+        return None
+    return <object>dtype
+
+
 cdef int write_array(Packet packet, object value) except -1:
     cdef PyArrayObject* array = <PyArrayObject*>value
     cdef PyArray_Descr* dtype = PyArray_DESCR(array)
@@ -207,19 +213,13 @@ cdef int write_array(Packet packet, object value) except -1:
     cdef size_t size = PyArray_ITEMSIZE(array)
     for axis in range(ndim):
         size *= PyArray_DIMS(array)[axis]
-    cdef bint number = is_number(dtype.type_num) and dtype.byteorder != b">" and PyDataType_METADATA(dtype) == NULL
 
     cdef Layout* layout = <Layout*>reserve(packet, sizeof(Layout) + ndim * sizeof(npy_intp))
-    layout.type_num = dtype.type_num if number else PICKLED_DTYPE
+    layout.type_num = dtype.type_num
     layout.ndim = ndim
     layout.flags = (FORTRAN if order == NPY_ARRAY_F_CONTIGUOUS else 0) | (IN_BLOCK if size > LARGEST_INLINE else 0)
     for axis in range(ndim):
         memcpy(<char*>(layout + 1) + axis * sizeof(npy_intp), &PyArray_DIMS(array)[axis], sizeof(npy_intp))
-    cdef bytes described
-    if not number:
-        described = pickle.dumps(<object>dtype, 5)
-        write_uint32(packet, len(described))
-        memcpy(reserve(packet, len(described)), <char*>described, len(described))
 
     cdef char* target
     if size > LARGEST_INLINE:
@@ -235,7 +235,8 @@ cdef int write_array(Packet packet, object value) except -1:
     return 0
 
 
-cdef object read_array(Envelope envelope, char** cursor, bint may_keep):
+cdef object read_array(Envelope envelope, char** cursor, bint may_keep, object dtype):
+    """`dtype` is what `unusual_dtype` gave."""
     if not loaded:
         load()
     cdef Layout layout = (<Layout*>cursor[0])[0]
@@ -247,12 +248,7 @@ cdef object read_array(Envelope envelope, char** cursor, bint may_keep):
         cursor[0] += sizeof(npy_intp)
         size *= shape[axis]
 
-    cdef uint32_t length
-    if layout.type_num == PICKLED_DTYPE:
-        length = read_uint32(cursor)
-        dtype = pickle.loads(cursor[0][:length])
-        cursor[0] += length
-    else:
+    if dtype is None:
         dtype = <object>usual_dtypes[layout.type_num]
     size *= PyDataType_ELSIZE(<PyArray_Descr*>dtype)
 

@@ -172,8 +172,9 @@ cdef inline object remember(Reader reader, Py_ssize_t number, object value):
 
 cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
     """A container is remembered before it is filled, as it may hold itself."""
-    if tag == tags.ARRAY:
-        return remember(reader, number, read_array(reader, &reader.cursor, reader.may_keep))
+    if tag == tags.ARRAY or tag == tags.UNUSUAL_ARRAY:
+        dtype = None if tag == tags.ARRAY else read(reader)
+        return remember(reader, number, read_array(reader, &reader.cursor, reader.may_keep, dtype))
     if tag == tags.DEFINITION:
         return remember(reader, number, look_up(read(reader)))
     if tag == tags.INSTANCE:
@@ -193,6 +194,8 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
         return read_dict(reader, count, number)
     if tag == tags.BYTES:
         value = PyBytes_FromStringAndSize(skip(reader, count), count)
+    elif tag == tags.PICKLED_DTYPE:
+        value = loads(PyBytes_FromStringAndSize(skip(reader, count), count))
     elif tag == tags.TEXT:
         value = PyUnicode_New(count, <Py_UCS4>read_word(reader))
         count *= PyUnicode_KIND(value)

@@ -19,8 +19,10 @@ cdef enum Tag:
     SET
     FROZENSET
     ARRAY
+    UNUSUAL_ARRAY  # its dtype comes first
     NUMPY_SCALAR
     DTYPE       # one of NumPy's own, by its number
+    PICKLED_DTYPE
     DEFINITION  # a class or function, by name
     INSTANCE
     SLOTTED

@@ -37,6 +37,7 @@ cdef class Writer(Packet):
     cdef int write(self, object value, int depth) except -1
     cdef int write_nested(self, object value, int depth, bint is_container) except -1
     cdef int write_container(self, object value, int depth) except -1
+    cdef int write_dtype(self, object dtype, int depth) except -1
     cdef int write_definition(self, object definition) except -1
     cdef int write_name(self, str name) except -1
     cdef int write_record(self, object value, int depth) except -1

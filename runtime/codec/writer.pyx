@@ -20,6 +20,7 @@ from charmlike.runtime.codec.arrays cimport (
     number_of_dtype,
     numpy_kind,
     owns_data,
+    unusual_dtype,
     write_array,
     write_scalar,
 )
@@ -37,6 +38,7 @@ from charmlike.runtime.codec.small cimport (
 from charmlike.runtime.codec.words cimport sample_hash
 
 from itertools import pairwise
+from pickle import dumps
 from types import BuiltinFunctionType, FunctionType
 
 from charmlike.runtime.errors import ArgumentError
@@ -144,7 +146,10 @@ cdef class Writer(Packet):
                 return NEEDS_PICKLE
             if self.repeats(value):
                 return 0
-            self.write_tag(tags.ARRAY)
+            dtype = unusual_dtype(value)
+            self.write_tag(tags.ARRAY if dtype is None else tags.UNUSUAL_ARRAY)
+            if dtype is not None and self.write_dtype(dtype, depth):
+                return NEEDS_PICKLE
             return write_array(self, value)
         if numpy == PLAIN_SCALAR:
             self.write_tag(tags.NUMPY_SCALAR)
@@ -174,6 +179,13 @@ cdef class Writer(Packet):
             return self.may_be_unfinished(value, depth)
         self.enclosing[depth] = <PyObject*>value
         return self.write_container(value, depth + 1) if is_container else self.write_record(value, depth + 1)
+
+    cdef int write_dtype(self, object dtype, int depth) except -1:
+        """With a pickle of its own, since the array may be one that travels beside the message's."""
+        if self.repeats(dtype):
+            return self.may_be_unfinished(dtype, depth)
+        cdef bytes described = dumps(dtype, 5)
+        return self.write_bytes(tags.PICKLED_DTYPE, described, len(described))
 
     cdef int write_definition(self, object definition) except -1:
         return 0 if self.repeats(definition) else self.write_name(portable_name(definition))

@@ -163,6 +163,17 @@ def test_dtypes_arrive_equal(through, code):
     ]
 
 
+@pytest.mark.parametrize("rest", [None, type(None)], ids=["alone", "beside a pickle"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_arrays_that_share_a_dtype_still_do(through, order, rest):
+    dtype = np.dtype([("x", "f8"), ("id", "i4")], metadata={"unit": "m"})
+    sent = [dtype, *(np.full(size, size, dtype) for size in range(1, 400, 9))]
+    got_dtype, *got = through([*sent[::order], rest])[:-1][::order]
+    assert [array.tolist() for array in got] == [array.tolist() for array in sent[1:]]
+    assert (got_dtype, got[0].dtype.metadata) == (dtype, {"unit": "m"})
+    assert all(array.dtype is got[0].dtype for array in got)
+
+
 @pytest.mark.parametrize("value", [math.sin, np.add, np.sum, ..., NotImplemented, type(None)])
 def test_globals_arrive_as_themselves(through, value):
     assert through(value) is value
