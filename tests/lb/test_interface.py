@@ -38,7 +38,7 @@ def test_names_are_listed_and_ignore_case():
 
 def test_metis_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pymetis", None)
-    with pytest.raises(ValueError, match=r"pip install 'charmlike\[metis\]'"):
+    with pytest.raises(ValueError, match="pip install pymetis"):
         strategy_named("MetisLB")
 
 
