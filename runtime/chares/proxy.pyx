@@ -21,9 +21,10 @@ cdef extern from "Python.h":
     unsigned long Py_TPFLAGS_HAVE_VECTORCALL
     object PyVectorcall_Call(object function, object args, object keywords)
     object PyMethod_New(object function, object instance)
+    PyObject* PyMethod_GET_SELF(object method)
 
 cdef void* caller = NULL
-cdef str LOCAL_BRANCH = "ckLocalBranch"
+cdef object last_own_name = object(), last_own_method = None
 cdef RemoteMethod last_remote = RemoteMethod.__new__(RemoteMethod)  # used again if nothing else refers to it
 cdef frozenset OWN_NAMES = frozenset({"ckInsert", "ckDoneInserting", "ckLocalBranch", "issec", "section"})
 
@@ -37,6 +38,9 @@ cdef class Proxy(Encodable):
         raise TypeError("proxies come from Chare(), Group() and Array()")
 
     def __getattribute__(self, name):
+        global last_own_name, last_own_method
+        if name is last_own_name and PyMethod_GET_SELF(last_own_method) == <PyObject*>self:
+            return last_own_method  # programs call ckLocalBranch in their inner loops
         if self.collection.chare_class is not None and self.reach != PART:
             if last_remote.name is name and last_remote.proxy.collection is self.collection:
                 method = last_remote.method
@@ -44,8 +48,9 @@ cdef class Proxy(Encodable):
                 method = self.collection.chare_class.methods.get(name)
             if method is not None:
                 return remote_method(self, <Method>method, <str>name)
-            if name is LOCAL_BRANCH:  # programs call it in their inner loops
-                return PyMethod_New(local_branch, self)
+            if name in OWN_METHODS:
+                last_own_method, last_own_name = PyMethod_New(OWN_METHODS[name], self), name
+                return last_own_method
         return attribute(self, name)
 
     def __getitem__(self, index):
@@ -114,7 +119,7 @@ cdef class Proxy(Encodable):
         return 0
 
 
-cdef object local_branch = Proxy.ckLocalBranch
+cdef dict OWN_METHODS = {name: getattr(Proxy, name) for name in OWN_NAMES if name.startswith("ck")}
 
 
 cdef bint has_slice(object index) except -1:
