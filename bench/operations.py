@@ -12,13 +12,10 @@ PAYLOADS = (
     "float string unicode-64KiB bytes-1MiB numpy-scalar dataclass dataclasses-1000 nested-arrays array-16KiB "
     "floats-million dict-10000 words-10000 tuples-100000 records-5000 slots-1000 enum floats-and-enum counter-1000 "
     "ordered-dict big-int date range arrays-1000 hooked floats-and-hooked named-tuples-1000 rows-100 flags-3000 "
-    "partial exception dtype datetime64 text-array object-array structured-arrays-200"
+    "partial exception dtype datetime64 text-array object-array structured-arrays-200 defaultdict-1000"
 )
 # Python's building of the value, or the class's own hooks, take most of the time.
-FLOORED = (
-    "array-32MiB set-10000 deque-1000 defaultdict-1000 tuple-keys-1000 frozensets-1000 hooked-1000 "
-    "masked-array generator"
-)
+FLOORED = "array-32MiB set-10000 deque-1000 tuple-keys-1000 frozensets-1000 hooked-1000 masked-array generator"
 CALLS = (
     "keywords strided coroutines when-100000 when-and-500 wait futures fan-in iwait-futures "
     "iwait-1000 channel-rows proxies-1000 indexes-3d quiescence timers remote-code"

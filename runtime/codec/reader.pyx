@@ -36,6 +36,7 @@ cdef enum:
     NOT_SHARED = -1
 
 cdef tuple NO_ARGUMENTS = ()
+cdef object new_tuple = tuple.__new__
 
 
 cdef class Decoder:
@@ -181,6 +182,9 @@ cdef object read_sized(Reader reader, uint8_t tag, Py_ssize_t number):
         return read_instance(reader, number)
     if tag == tags.SLOTTED:
         return read_slotted(reader, number)
+    if tag == tags.NAMED_TUPLE:
+        cls = read(reader)
+        return remember(reader, number, new_tuple(cls, read(reader)))
     if tag == tags.RECIPE or tag == tags.NEW_OBJECT:
         return remember(reader, number, follow_recipe(reader, tag))
     cdef Py_ssize_t count = read_count(reader)

@@ -11,7 +11,6 @@ cdef class Recipe:
     cdef object state
 
 
-cdef Recipe recipe_of_named_tuple(object value)
 cdef object recipe_for(object value)
 cdef int add_items(object value, list items) except -1
 cdef int add_pairs(object value, object pairs) except -1

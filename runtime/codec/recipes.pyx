@@ -2,11 +2,9 @@
 
 cimport cython
 from cpython.iterator cimport PyIter_Check
-from cpython.object cimport Py_SIZE
-from cpython.tuple cimport PyTuple_GetSlice
 
 import copyreg
-from collections import defaultdict
+from collections import Counter, defaultdict
 from sys import intern
 
 cdef dict registered = copyreg.dispatch_table
@@ -25,14 +23,14 @@ cdef class Recipe:
         return maker, args, self.state, items, pairs
 
 
-cdef Recipe recipe_of_named_tuple(object value):
-    cdef Recipe recipe = Recipe.__new__(Recipe)
-    recipe.maker, recipe.args, recipe.is_bare = type(value), PyTuple_GetSlice(value, 0, Py_SIZE(value)), True
-    return recipe
-
-
 cdef object recipe_for(object value):
     """Or the name of the global that it is; or None, if pickle must do the work, or say what is wrong."""
+    cdef Recipe recipe
+    if (type(value) is Counter or type(value) is defaultdict) and type(value) not in registered:
+        recipe = Recipe.__new__(Recipe)
+        recipe.maker, recipe.args = type(value), () if type(value) is Counter else (value.default_factory,)
+        recipe.pairs = value  # a copy takes time, and every item in it would look shared
+        return recipe
     try:
         if type(value) is int:
             reduced = int, (hex(value), 16)
@@ -63,9 +61,7 @@ cdef Recipe from_parts(object value, tuple parts):
         recipe.state = parts[2]
     if count > 3 and parts[3] is not None:
         recipe.items = list(parts[3])
-    if count > 4 and type(value) is defaultdict and defaultdict not in registered:
-        recipe.pairs = value  # in a copy, every item would look shared
-    elif count > 4 and parts[4] is not None:
+    if count > 4 and parts[4] is not None:
         recipe.pairs = pairs = []
         for pair in parts[4]:
             if not isinstance(pair, tuple):

@@ -21,7 +21,7 @@ cdef extern from "Python.h":
 
 cdef tuple PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs_ex__")
 cdef tuple STATE_HOOKS = ("__getstate__", "__setstate__")
-cdef tuple OTHER_HOOKS = ("__getnewargs__", "__getattr__", "__getattribute__", "__setattr__")
+cdef tuple OTHER_HOOKS = ("__new__", "__getnewargs__", "__getattr__", "__getattribute__", "__setattr__")
 cdef dict STANDARD_CLASSES = {
     "builtins": ("int", "range", "slice"),
     "collections": ("Counter", "OrderedDict", "defaultdict", "deque"),
@@ -122,7 +122,8 @@ cdef bint is_standard(object cls) except -1:
 
 cdef bint is_named_tuple(object cls) except -1:
     maker = next(base for base in cls.__mro__ if "__getnewargs__" in vars(base))
-    return "_fields" in vars(maker) and not cls.__dictoffset__ and inherits(cls, STATE_HOOKS)
+    is_generated = getattr(cls.__new__, "__module__", None) == f"namedtuple_{maker.__name__}"
+    return is_generated and "_fields" in vars(maker) and not cls.__dictoffset__ and inherits(cls, STATE_HOOKS)
 
 
 cdef bint has_only_dict(object cls) except -1:

@@ -27,6 +27,7 @@ cdef enum Tag:
     INSTANCE
     SLOTTED
     UNSET       # a slot
+    NAMED_TUPLE
     RECIPE      # what to call, with which arguments, and what to put in the result
     NEW_OBJECT  # the same, but only the class's __new__ is called
     SHARED    # the next value may come again

@@ -42,6 +42,7 @@ cdef class Writer(Packet):
     cdef int write_name(self, str name) except -1
     cdef int write_record(self, object value, int depth) except -1
     cdef int write_slots(self, object value, tuple names, int depth) except -1
+    cdef int write_fields(self, object value, int depth) except -1
     cdef int write_recipe(self, Recipe recipe, int depth) except -1
     cdef int may_be_unfinished(self, object value, int depth) noexcept
     cdef int write_text(self, str text) except -1

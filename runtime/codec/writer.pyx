@@ -25,7 +25,7 @@ from charmlike.runtime.codec.arrays cimport (
     write_scalar,
 )
 from charmlike.runtime.codec.definitions cimport portable_global, portable_name
-from charmlike.runtime.codec.recipes cimport recipe_for, recipe_of_named_tuple
+from charmlike.runtime.codec.recipes cimport recipe_for
 from charmlike.runtime.codec.shapes cimport ATTRIBUTES, ERROR, FIELDS, HOOKED, SLOTS, Shape, is_plain_error, shape_of
 from charmlike.runtime.codec.small cimport (
     LONGEST_SMALL,
@@ -210,7 +210,7 @@ cdef class Writer(Packet):
         if shape.kind == SLOTS:
             return self.write_slots(value, shape.slots, depth)
         if shape.kind == FIELDS:
-            return self.write_recipe(recipe_of_named_tuple(value), depth)
+            return self.write_fields(value, depth)
         if shape.kind == HOOKED and not self.remembers_all:
             self.remembers_all = not self.pickles_views  # a moving chare's pickler must see what the hook gives
             return NEEDS_PICKLE
@@ -235,6 +235,14 @@ cdef class Writer(Packet):
                 self.write_tag(tags.UNSET)
             elif self.write(item, depth):
                 return NEEDS_PICKLE
+        return 0
+
+    cdef int write_fields(self, object value, int depth) except -1:
+        self.write_tag(tags.NAMED_TUPLE)
+        self.needs_whole += 1
+        if self.write_definition(type(value)) or self.write_container(value, depth):
+            return NEEDS_PICKLE
+        self.needs_whole -= 1
         return 0
 
     cdef int write_recipe(self, Recipe recipe, int depth) except -1:
@@ -291,7 +299,7 @@ cdef class Writer(Packet):
                     return NEEDS_PICKLE
             return NEEDS_PICKLE if count or PyDict_Size(value) != size else 0
 
-        cdef uint8_t tag = tags.TUPLE if kind is tuple else tags.LIST
+        cdef uint8_t tag = tags.TUPLE if isinstance(value, tuple) else tags.LIST
         if kind is set or kind is frozenset:
             tag = tags.SET if kind is set else tags.FROZENSET
             value = list(value)

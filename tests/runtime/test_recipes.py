@@ -12,6 +12,7 @@ import re
 import sys
 import types
 import uuid
+from collections import Counter, defaultdict, namedtuple
 
 import numpy as np
 import pytest
@@ -75,6 +76,13 @@ class Keyworded:
         return None
 
 
+class Shifted(namedtuple("Shifted", "x y")):
+    __slots__ = ()
+
+    def __new__(cls, x, y):
+        return super().__new__(cls, x + 1, y)
+
+
 class Metres(float):
     pass
 
@@ -127,6 +135,9 @@ FOLLOWED = {
     "wrapper": Wrapper(inner=[]),
     "slots and dict": Mixed(),
     "keywords for __new__": Keyworded(size=1),
+    "named tuple with __new__": Shifted(1, [2]),
+    "counter": Counter(none=0, owed=-2, half=0.5),
+    "no factory": defaultdict(None, a=[1]),
     "float": Metres(2.5),
     "dict": Settings(width=1),
     "namespace": types.SimpleNamespace(a=1, b=[2]),
