@@ -79,6 +79,27 @@ def test_an_error_before_the_start_shows_once_for_all_hosts(mpi, network):
     assert run_job(source, None, status=1, **options).stderr.count("ZeroDivisionError") == 1
 
 
+@pytest.mark.parametrize(("pause", "limit"), [(3, 60), (0, 2)], ids=["avoided", "cut-short"])
+def test_a_rank_that_lingers_in_mpi_does_not_keep_a_failed_start_from_ending(mpis, network, pause, limit):
+    source = f"""
+        import atexit, time, charmlike
+        from charmlike.launch.mpi import world
+        world._TIME_TO_SETTLE, world.TIME_TO_FINALIZE = {pause}, {limit}
+
+        @atexit.register
+        def linger():
+            everyone, end = world.in_use(), time.monotonic() + 0.5
+            while everyone.rank == 2 and time.monotonic() < end:
+                everyone.Iprobe()
+
+        1 / 0
+    """
+    start = ["mpiexec", "-host", "h1:2,h2:1", "-n", 3, sys.executable]
+    options = {"env": mpis("mpich").across(network), "through": lambda words: network.on("h3", [*start, *words[1:]])}
+    result = run_job(source, None, status=None, **options)
+    assert result.status and "ZeroDivisionError" in result.stderr
+
+
 def test_an_error_before_the_start_shows_while_another_rank_is_busy(mpi):
     source = f"import charmlike, time\n{RANK}\nif rank: 1 / 0\n{WAIT}\n1 / 0"
     with start_job(source, None, env=mpi.env, through=on_one_host) as job:

@@ -97,6 +97,9 @@ def _on_exit() -> None:
     if copies.this() and _awaited():
         ticket.flush_output()
         _excuse(SILENT)
+    if not ticket.held():
+        ticket.flush_output()
+        world.finalize_without_agent()
 
 
 def _awaited() -> bool:

@@ -1,6 +1,7 @@
 """Loading the MPI that started this process, and saying why if its copies cannot be one job."""
 
 import atexit
+import faulthandler
 import os
 import sys
 import time
@@ -8,10 +9,14 @@ from typing import Any, NoReturn
 
 from charmlike.launch.outcome import FAILED
 from charmlike.launch.pe import copies
+from charmlike.launch.timing import TIME_TO_FINALIZE
 
 _MPICH = "libmpi.so.12"
 _OPEN_MPI = "libmpi.so.40"
 _TIME_FOR_RANK_0 = 1.0  # to say why the job cannot start, before another rank's exit makes mpiexec kill it
+_TIME_TO_SETTLE = 0.2
+
+_loaded_by: int | None = None  # the process, unless it was the program that imported MPI
 
 
 def choose_library() -> None:
@@ -28,6 +33,9 @@ def choose_library() -> None:
 
 def load() -> Any:
     """COMM_WORLD. The first call waits for every other rank to make its own."""
+    global _loaded_by
+    if "mpi4py.MPI" not in sys.modules:
+        _loaded_by = os.getpid()
     from mpi4py import MPI
 
     if not MPI.Is_initialized():
@@ -40,6 +48,15 @@ def in_use() -> Any:
     """COMM_WORLD if MPI is running in this process already, and otherwise None."""
     mpi = sys.modules.get("mpi4py.MPI")
     return mpi.COMM_WORLD if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
+
+
+def finalize_without_agent() -> None:
+    """MPICH 4.0 on UCX can hang for good if one rank finalizes while another is still in its last call."""
+    if _loaded_by == os.getpid() and in_use():
+        time.sleep(_TIME_TO_SETTLE)
+        faulthandler.dump_traceback_later(TIME_TO_FINALIZE, exit=True, file=2)  # it needs no interpreter lock
+        sys.modules["mpi4py.MPI"].Finalize()
+        faulthandler.cancel_dump_traceback_later()
 
 
 def load_checked(copy: copies.Copy) -> Any:
