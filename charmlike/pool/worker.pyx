@@ -75,6 +75,14 @@ cdef class Backlog:
             return self.own[len(self.own) - 1][1][0]
         return self.others[0] if self.others else None
 
+    cdef bint has_untaken_single(self) except -1:
+        cdef Batch batch
+        for batches in (self.others, *[batches for _, batches in self.own]):
+            for batch in batches:
+                if batch.plan.shape == SINGLE and not is_full(batch.claims):
+                    return True
+        return False
+
     cdef int drop_first(self) except -1:
         batches = self.own[len(self.own) - 1][1] if self.own else self.others
         batches.popleft()
@@ -113,7 +121,8 @@ cdef class Worker(Handler):
         return draft
 
     def unfinished(self):
-        return ["the pool has tasks to finish"] if self.awaited or self.shift_due else []
+        """A shift may still be due for batches that others have finished. Maps count on the PE that awaits them."""
+        return ["the pool has tasks to finish"] if self.awaited or self.backlog.has_untaken_single() else []
 
     def new_number(self):
         return self.post.new_id()

@@ -350,18 +350,25 @@ def test_a_broadcast_that_is_still_being_answered_is_saved_or_named():
     assert "still being gathered" in failure(source, cwd=".")
 
 
-def test_pool_tasks_under_way_fail_it_by_name():
-    report = failure("""
+@pytest.mark.parametrize("pes", [1, 2])
+@pytest.mark.parametrize(
+    "start", ["charm.pool.map_async(slowly, range(300))", "[charm.pool.Task(slowly, [n]) for n in range(300)]"]
+)
+def test_pool_tasks_under_way_fail_it_by_name(start, pes):
+    source = f"""
         def slowly(number):
             time.sleep(0.01)
 
         def main(args):
-            charm.pool.map(abs, range(10))
+            charm.pool.map(slowly, range(3))  # the last shift ends before it has seen that no task is left
+            charm.checkpoint("idle")
+            charm.pool.Task(slowly, [0], ret=True).get()
             charm.checkpoint("idle")
             print("an idle pool is no obstacle", file=sys.stderr)
-            results = charm.pool.map_async(slowly, range(300), chunksize=1)
+            results = {start}
             charm.checkpoint("saved")
-    """)
+    """
+    report = failure(source, pes)
     assert "no obstacle" in report and "pool" in report.partition("failed")[2]
 
 
