@@ -94,12 +94,12 @@ def _offer(show: Callable[[], None], rank: int) -> None:
 
 
 def _on_exit() -> None:
+    if ticket.held():
+        return
+    ticket.flush_output()
     if copies.this() and _awaited():
-        ticket.flush_output()
         _excuse(SILENT)
-    if not ticket.held():
-        ticket.flush_output()
-        world.finalize_without_agent()
+    world.finalize_without_agent()
 
 
 def _awaited() -> bool:
